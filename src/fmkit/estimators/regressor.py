@@ -1,0 +1,54 @@
+"""FMRegressor."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import RegressorMixin
+
+from fmkit.estimators.base import BaseFM
+from fmkit.estimators.targets import check_numbers, number_values
+from fmkit.model.model import Response
+
+MAX_LEVELS = 100
+
+
+class FMRegressor(RegressorMixin, BaseFM):
+    """A factorization machine for numbers, such as ratings.
+
+    `loss` is "squared" (which "auto" means) or "ordinal", an ordered probit that predicts the expected rating.
+    docs/reference.md describes all parameters.
+    """
+
+    _losses = {"auto": ("squared",), "squared": ("squared",), "ordinal": ("ordinal",)}  # noqa: RUF012
+
+    def _check_targets(self, y: Any, rows: int, name: str) -> np.ndarray:
+        return check_numbers(y, rows, name)
+
+    def _describe(self, y: np.ndarray, weights: np.ndarray | None) -> tuple[Response, None]:
+        if self.loss == "ordinal":
+            levels = np.unique(y)
+            if not 2 <= len(levels) <= MAX_LEVELS:
+                raise ValueError(
+                    f"loss='ordinal' takes 2 to {MAX_LEVELS} distinct ratings, but y has {len(levels)}. Use loss='squared'."
+                )
+            return Response("ordinal", levels=levels), None
+        if np.abs(y).max() > 1e150:
+            raise ValueError(f"y is too large to square in row {np.abs(y).argmax()}. Take its logarithm.")
+        weights = weights if weights is not None and weights.any() else None
+        shift = float(np.average(y, weights=weights))
+        scale = float(np.sqrt(np.average((y - shift) ** 2, weights=weights)))
+        # A constant target leaves nothing to learn, and a tiny scale keeps a sampler's noise out of the predictions.
+        return Response("squared", 1, shift, scale or 1e-9 * (abs(shift) or 1.0)), None
+
+    def _encode(self, y: np.ndarray, response: Response, classes: None, name: str) -> np.ndarray:
+        if response.loss == "ordinal":
+            return number_values(y, response.levels, name)
+        return ((y - response.shift) / response.scale).astype(np.float32)
+
+    def predict(self, X: Any, return_std: bool = False) -> Any:
+        """The expected target, never clipped; with `return_std`, also its standard deviation, noise included."""
+        if not return_std:
+            return self._model.expect(*self._inputs(X))[0]
+        if not self._model.is_posterior:
+            raise ValueError("return_std needs a posterior, and this model is a single FM. Fit with solver='mcmc'.")
+        return tuple(self._model.expect_with_std(*self._inputs(X)))

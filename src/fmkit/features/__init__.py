@@ -1,0 +1,1 @@
+"""From what users hold to the checked, scaled rows that kernels read."""

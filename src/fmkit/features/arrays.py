@@ -1,0 +1,83 @@
+"""The encoder for the paper's X: a matrix whose columns are the features."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fmkit.features.design import Design
+from fmkit.features.matrix import Matrix
+from fmkit.features.memory import require_memory
+from fmkit.features.relational import check_parts
+from fmkit.features.scaling import UNSCALED, Scaling
+
+
+@dataclass(frozen=True)
+class ArrayEncoder:
+    n_features: int
+    scaling: Scaling
+    groups: np.ndarray | None
+
+    @classmethod
+    def fit(cls, X: Any, groups: Any = None) -> tuple["ArrayEncoder", Design]:
+        parts, indexes = check_parts(X)
+        shape = (parts[0].height, sum(part.width for part in parts))
+        if 0 in shape:
+            what = "feature(s)" if shape[0] else "sample(s)"
+            raise ValueError(f"Found array with 0 {what} (shape={shape}) while a minimum of 1 is required.")
+        require_memory(64.0 * shape[1], f"X with {shape[1]:,} columns", "Number the columns in use from 0, without gaps.")
+        uses = [np.ones(shape[0]), *(np.bincount(i, minlength=b.height) for b, i in zip(parts[1:], indexes, strict=True))]
+        scalings = [Scaling.fit(*pair) for pair in zip(parts, uses, strict=True)]
+        scaling = UNSCALED
+        if any(each is not UNSCALED for each in scalings):
+            columns = [each.columns(part.width) for each, part in zip(scalings, parts, strict=True)]
+            scaling = Scaling(*map(np.concatenate, zip(*columns, strict=True)))
+        encoder = cls(shape[1], scaling, _check_groups(groups, parts))
+        return encoder, encoder._design(parts, indexes)
+
+    def design(self, X: Any, name: str = "X") -> Design:
+        parts, indexes = check_parts(X, name)
+        if (width := sum(part.width for part in parts)) != self.n_features:
+            raise ValueError(
+                f"{name} has {width} features, but fmkit is expecting {self.n_features} features as input. Build it with "
+                f"the columns used in fit; read_libsvm(path, n_features={self.n_features}) does that for a file."
+            )
+        return self._design(parts, indexes)
+
+    def _design(self, parts: list[Matrix], indexes: list[np.ndarray]) -> Design:
+        scaled, start = [], 0
+        for part in parts:
+            scaled.append((self.scaling.between(start, start + part.width) if indexes else self.scaling).apply(part))
+            start += part.width
+        return Design.assemble(scaled, indexes, self.groups)
+
+    def state(self) -> dict[str, Any]:
+        shift, scale = self.scaling.shift, self.scaling.scale
+        return {"kind": "array", "n_features": self.n_features, "shift": shift, "scale": scale, "groups": self.groups}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> "ArrayEncoder":
+        width, shift, scale, groups = int(state["n_features"]), state["shift"], state["scale"], state["groups"]
+        if shift.shape != scale.shape or shift.shape not in ((0,), (width,)):
+            raise ValueError("the column scaling does not match the number of features")
+        return cls(width, Scaling(shift, scale), None if groups is None else number_groups(groups, width))
+
+
+def _check_groups(groups: Any, parts: list[Matrix]) -> np.ndarray | None:
+    widths = [part.width for part in parts]
+    if groups is None:
+        if len(parts) == 1:
+            return None
+        groups = np.repeat(np.arange(len(parts)), widths)
+    return number_groups(groups, sum(widths))
+
+
+def number_groups(groups: Any, width: int) -> np.ndarray:
+    """Any labels, one per column, as 0, 1, … in their sorted order."""
+    groups = np.asarray(groups)
+    if groups.shape != (width,):
+        raise ValueError(
+            f"groups has shape {groups.shape}, but it needs a group number for each of X's {width} columns. "
+            "From the groups' sizes: np.repeat(np.arange(len(sizes)), sizes)."
+        )
+    return np.unique(groups, return_inverse=True)[1].astype(np.int32)

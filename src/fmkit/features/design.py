@@ -1,0 +1,91 @@
+"""The one form in which solvers and models see data."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from fmkit.features.matrix import Matrix
+from fmkit.kernels.matrices import count_features
+from fmkit.kernels.rows import NO_VALUES, Batch, Csr, Rows, frozen, new_batch
+
+_NO_BLOCKS = Csr(frozen(np.zeros(1, np.int64)), frozen(np.zeros(0, np.uint32)), NO_VALUES)
+
+
+class Census(NamedTuple):
+    """What a set of rows holds."""
+
+    counts: np.ndarray  # per feature, the rows that have it
+    uses: np.ndarray  # per block row, the rows that point to it
+    mean_square_norm: float  # of a row
+
+
+@dataclass(frozen=True)
+class Design:
+    """Checked float32 rows over `n_features` features.
+
+    Prior groups (features that are alike in size) and fields (features that meet the same vector of a
+    field-aware model) are separate notions. Each is a number per feature, or None.
+    """
+
+    rows: Rows
+    n_features: int
+    longest: int  # no expanded row has more non-zeros
+    block_edges: tuple[int, ...] = (0,)  # relation b owns the stacked rows block_edges[b] to block_edges[b + 1]
+    groups: np.ndarray | None = None
+    fields: np.ndarray | None = None
+
+    @classmethod
+    def assemble(
+        cls, parts: list[Matrix], indexes: list[np.ndarray], groups: np.ndarray | None = None
+    ) -> "Design":
+        """From a float32 main matrix and blocks, whose columns are numbered one part after the other."""
+        main, *blocks = parts
+        links = np.empty((main.height, len(blocks)), np.uint32)
+        if not blocks:
+            return cls(Rows(main.csr, _NO_BLOCKS, frozen(links)), main.width, main.longest, groups=groups)
+        edges = np.cumsum([0, *(block.height for block in blocks)])
+        offsets = np.cumsum([part.width for part in parts])
+        for b, index in enumerate(indexes):
+            links[:, b] = index + edges[b]
+        lengths = np.concatenate([[0], *(np.diff(block.csr.starts) for block in blocks)])
+        stack = Csr(
+            frozen(np.cumsum(lengths), np.int64),
+            frozen(np.concatenate([block.csr.features + np.uint32(offsets[b]) for b, block in enumerate(blocks)])),
+            frozen(np.concatenate([all_values(block.csr) for block in blocks])),
+        )
+        longest = sum(part.longest for part in parts)
+        return cls(Rows(main.csr, stack, frozen(links)), int(offsets[-1]), longest, tuple(edges.tolist()), groups)
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.rows.links)
+
+    @property
+    def stored(self) -> int:
+        """The non-zeros held in memory, a link counting as one."""
+        return len(self.rows.main.features) + len(self.rows.blocks.features) + self.rows.links.size
+
+    @property
+    def mean_length(self) -> float:
+        """Non-zeros per expanded row."""
+        entries, links, starts = len(self.rows.main.features), self.rows.links, self.rows.blocks.starts
+        if links.size:
+            entries += int((starts[links + 1] - starts[links]).sum())
+        return entries / max(1, self.n_rows)
+
+    def all_rows(self) -> np.ndarray:
+        return np.arange(self.n_rows, dtype=np.uint32)
+
+    def batch(self, rows: int, entries: int) -> Batch:
+        """Scratch space for `rows` rows or about `entries` non-zeros, and always for the longest row."""
+        return new_batch(rows, max(self.longest, min(entries, rows * self.longest)))
+
+    def census(self, order: np.ndarray) -> Census:
+        counts, uses = np.zeros(self.n_features, np.uint32), np.zeros(self.block_edges[-1], np.uint32)
+        return Census(counts, uses, count_features(self.rows, order, uses, counts) / len(order))
+
+
+def all_values(csr: Csr) -> np.ndarray:
+    """The values, with the ones written out."""
+    return csr.values if len(csr.values) else np.ones(len(csr.features), np.float32)

@@ -1,0 +1,1 @@
+"""Files: data in, models and predictions out."""

@@ -1,0 +1,52 @@
+"""Opening files: gzip by name, and writes that either finish or leave the old file whole."""
+
+import gzip
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any, TypeAlias, cast
+
+PathLike: TypeAlias = str | os.PathLike[str]
+
+
+def is_gzip(path: PathLike) -> bool:
+    return Path(path).suffix.lower() == ".gz"
+
+
+def open_input(path: PathLike) -> IO[bytes]:
+    return cast(IO[bytes], gzip.open(path)) if is_gzip(path) else Path(path).open("rb")
+
+
+@contextmanager
+def replacing(path: PathLike) -> Iterator[Path]:
+    """A scratch path that takes the place of `path` only if the block succeeds."""
+    if Path(path).exists() and not Path(path).is_file():  # a pipe or a device cannot be replaced
+        yield Path(path)
+        return
+    target = Path(path).resolve()
+    scratch = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.part")
+    try:
+        scratch.touch(exist_ok=False)
+    except OSError as error:
+        raise type(error)(error.errno, error.strerror, os.fspath(path)) from None
+    try:
+        mode = (target if target.exists() else scratch).stat().st_mode
+        yield scratch
+        with scratch.open("rb+") as written:
+            os.fsync(written.fileno())
+        scratch.chmod(mode)
+        scratch.replace(target)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+@contextmanager
+def open_output(path: PathLike) -> Iterator[Any]:
+    with replacing(path) as scratch, scratch.open("wb") as stream:
+        if is_gzip(path):
+            with gzip.GzipFile("", "wb", 4, stream, mtime=0) as compressed:
+                yield compressed
+        else:
+            yield stream

@@ -1,0 +1,34 @@
+"""Scores for many rows, and the links that turn scores into expectations."""
+
+from typing import Any
+
+import numpy as np
+
+from fmkit.kernels.compilation import kernel
+from fmkit.kernels.loops import steps
+from fmkit.kernels.rows import Batch, Rows, gather
+from fmkit.kernels.special import normal_cdf
+from fmkit.kernels.structures import score_row
+from fmkit.kernels.tables import Tables
+
+
+@kernel
+def score_rows(
+    rows: Rows, order: np.ndarray, structure: Any, tables: Tables, batch: Batch, memo: np.ndarray, scores: np.ndarray
+) -> None:
+    """scores[head, r] = that head's score of row order[r]."""
+    done = 0
+    while done < len(order):
+        count = gather(rows, order[done:], batch)
+        for head in steps(0, len(scores)):
+            for r in steps(0, count):
+                start, stop = np.int64(batch.starts[r]), np.int64(batch.starts[r + 1])
+                scores[head, done + r] = score_row(structure, tables, head, batch, start, stop, memo)
+        done += count
+
+
+@kernel
+def probit(scores: np.ndarray) -> None:
+    """s ← Φ(s) in a flat array."""
+    for r in range(len(scores)):
+        scores[r] = normal_cdf(scores[r])

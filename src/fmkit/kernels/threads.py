@@ -1,0 +1,62 @@
+"""One shared thread pool for kernels. Unlike Numba's own, it survives `fork` and concurrent callers."""
+
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from functools import cache
+from numbers import Integral
+from typing import Any, TypeVar
+
+import numba
+
+T = TypeVar("T")
+
+
+def thread_count(n_jobs: int | None) -> int:
+    """None and -1 mean all cores that the process may use (joblib's workers get a share), -2 all but one."""
+    cores: int = numba.config.NUMBA_NUM_THREADS
+    if n_jobs is None:
+        return cores
+    if not isinstance(n_jobs, Integral) or n_jobs == 0:
+        raise ValueError(f"n_jobs={n_jobs!r} is not a number of threads. Use 1 or more, or None for all cores.")
+    return min(int(n_jobs), max(cores, 8)) if n_jobs > 0 else max(1, cores + 1 + int(n_jobs))
+
+
+@cache
+def pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(max(numba.config.NUMBA_NUM_THREADS, 8), thread_name_prefix="fmkit")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=pool.cache_clear)
+
+
+def run_together(work: Callable[[Any], T], parts: Sequence[Any]) -> list[T]:
+    """`work(part)` for all parts at once, the first on the calling thread."""
+    if len(parts) == 1:
+        return [work(parts[0])]
+    others = [pool().submit(work, part) for part in parts[1:]]
+    try:
+        first = work(parts[0])
+    finally:
+        wait(others)  # even on Ctrl-C: no kernel may go on writing behind the caller's back
+    return [first, *(other.result() for other in others)]
+
+
+def split(start: int, stop: int, parts: int) -> list[slice]:
+    """At most `parts` slices of nearly equal length that cover [start, stop)."""
+    parts = max(1, min(parts, stop - start))
+    edges = [start + (stop - start) * part // parts for part in range(parts + 1)]
+    return [slice(edges[part], edges[part + 1]) for part in range(parts)]
+
+
+def rounds(items: int, cost: float, threads: int) -> list[list[slice]]:
+    """Cut `items` of `cost` nanoseconds each into rounds of about 50 ms, so that Ctrl-C is prompt.
+
+    A round has a slice per thread, or fewer where waking a thread would take longer than its share.
+    """
+    total = items * cost
+    if total < 4e5:
+        return [[slice(0, items)]]
+    threads = min(threads, int(total / 2e5))
+    return [split(part.start, part.stop, threads) for part in split(0, items, int(total / threads / 5e7) + 1)]

@@ -1,0 +1,1 @@
+"""Parameters and scoring. Knows nothing of training."""

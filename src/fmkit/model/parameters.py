@@ -1,0 +1,123 @@
+"""The shape of an FM and its parameters, with room for heads and for a solver's state."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fmkit.kernels import structures
+from fmkit.kernels.tables import Tables, aligned_zeros, padded
+from fmkit.kernels.vector import LANES
+
+
+@dataclass(frozen=True)
+class Structure:
+    """`ranks[l - 2]` is the rank of order l. The linear model has rank 0."""
+
+    ranks: tuple[int, ...]
+
+    @cached_property
+    def width(self) -> int:
+        """Floats per feature: each order is padded to whole vectors."""
+        return sum(map(padded, self.ranks))
+
+    @cached_property
+    def lanes(self) -> np.ndarray:
+        """Where in a padded row the factors are."""
+        starts = np.cumsum([0, *map(padded, self.ranks)])
+        return np.concatenate([start + np.arange(rank) for start, rank in zip(starts, self.ranks, strict=False)])
+
+    @property
+    def rank(self) -> int:
+        """Factors per feature, over all orders."""
+        return sum(self.ranks)
+
+    @cached_property
+    def kernel(self) -> Any:
+        kind = {0: structures.Linear, LANES: structures.NarrowPairwise}.get(self.width, structures.Pairwise)
+        return kind(self.width)
+
+    def memo(self, *heads: int) -> np.ndarray:
+        """Scratch space for the forward pass."""
+        return aligned_zeros(*heads, 1, self.width)
+
+
+@dataclass(frozen=True)
+class Parameters:
+    """FMs of one structure. `slots` counts a stochastic solver's values per weight; None means bare weights."""
+
+    structure: Structure
+    tables: Tables
+    slots: int | None = None
+
+    @staticmethod
+    def size(structure: Structure, heads: int, n_features: int, slots: int | None = None) -> int:
+        """The bytes that `zeros` would allocate."""
+        return 4 * heads * n_features * sum(_columns(structure, slots))
+
+    @classmethod
+    def zeros(cls, structure: Structure, heads: int, n_features: int, slots: int | None = None) -> "Parameters":
+        linear, factors = _columns(structure, slots)
+        shapes = (heads, linear), (heads, n_features, linear), (heads, n_features, factors)
+        return cls(structure, Tables(*(aligned_zeros(*shape) for shape in shapes)), slots)
+
+    @property
+    def heads(self) -> int:
+        return len(self.tables.bias)
+
+    @property
+    def n_features(self) -> int:
+        return self.tables.linear.shape[1]
+
+    def slot(self, number: int = 0) -> Tables:
+        """Views of the weights (slot 0) or of one slot of state: bias, linear, and factors with their padding."""
+        width = self.structure.width
+        bias, linear, factors = self.tables
+        return Tables(bias[:, number], linear[:, :, number], factors[:, :, number * width : (number + 1) * width])
+
+    def copy(self, slots: int | None = None) -> "Parameters":
+        """The same weights with room for `slots`. The state comes along if it has that layout."""
+        copy = Parameters.zeros(self.structure, self.heads, self.n_features, slots)
+        for number in range(1 + (slots or 0) if slots == self.slots else 1):
+            for target, source in zip(copy.slot(number), self.slot(number), strict=True):
+                target[...] = source
+        return copy
+
+    def unpadded(self, number: int = 0) -> dict[str, np.ndarray]:
+        bias, linear, factors = self.slot(number)
+        return {"bias": bias, "linear": linear, "factors": factors[:, :, self._real_lanes]}
+
+    def assign(self, values: dict[str, np.ndarray], number: int = 0) -> None:
+        """The reverse of `unpadded`."""
+        bias, linear, factors = self.slot(number)
+        bias[...], linear[...], factors[:, :, self._real_lanes] = values["bias"], values["linear"], values["factors"]
+
+    @property
+    def _real_lanes(self) -> Any:
+        lanes = self.structure.lanes
+        return slice(len(lanes)) if len(lanes) == 0 or lanes[-1] == len(lanes) - 1 else lanes
+
+    def state(self) -> dict[str, Any]:
+        slots = None if self.slots is None else [self.unpadded(1 + number) for number in range(self.slots)]
+        return {"ranks": list(self.structure.ranks), **self.unpadded(), "optimizer": slots}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> "Parameters":
+        structure, slots = Structure(tuple(map(int, state["ranks"]))), state["optimizer"]
+        heads, n_features, rank = state["factors"].shape
+        if rank != structure.rank or min(structure.ranks) < 0 or state["linear"].shape != (heads, n_features):
+            raise ValueError("the shapes of the weights disagree")
+        parameters = cls.zeros(structure, heads, n_features, None if slots is None else len(slots))
+        for number, values in enumerate([state, *(slots or [])]):
+            parameters.assign(values, number)
+        return parameters
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Through `from_state`, unpickled tables are aligned and writable again.
+        return Parameters.from_state, (self.state(),)
+
+
+def _columns(structure: Structure, slots: int | None) -> tuple[int, int]:
+    """Of a row of `Tables.linear` and of `Tables.factors`."""
+    return (1, structure.width) if slots is None else (3 + slots, (1 + slots) * structure.width)

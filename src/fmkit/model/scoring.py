@@ -1,0 +1,45 @@
+"""Raw scores of a design's rows, in bounded memory and on threads."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from fmkit.features.design import Design
+from fmkit.kernels.scoring import score_rows
+from fmkit.kernels.threads import rounds, run_together, split
+from fmkit.model.parameters import Parameters
+
+_SCORES_AT_ONCE = 1 << 22
+
+
+def map_scores(
+    parameters: Parameters,
+    design: Design,
+    reduce: Callable[[np.ndarray], np.ndarray],
+    threads: int = 1,
+    order: np.ndarray | None = None,
+) -> np.ndarray:
+    """`reduce` of the heads × rows scores, a piece of the rows at a time, joined along the last axis."""
+    if design.n_features > parameters.n_features:
+        raise ValueError(f"The data has {design.n_features} features, but the model only {parameters.n_features}.")
+    rows = design.all_rows() if order is None else order
+    structure, heads = parameters.structure, parameters.heads
+
+    def score(part: slice) -> np.ndarray:
+        scores = np.empty((heads, part.stop - part.start), np.float32)
+        # Several heads take turns on a batch, so a large one keeps each head's table in the cache for longer.
+        batch = design.batch(min(scores.shape[1], 1 << 15), 1 << (14 if heads == 1 else 17))
+        score_rows(design.rows, rows[part], structure.kernel, parameters.tables, batch, structure.memo(), scores)
+        if not np.isfinite(scores).all():
+            row = rows[part][np.argmin(np.isfinite(scores).all(axis=0))]
+            raise OverflowError(f"The score of row {row} overflows: its values lie far outside the training data.")
+        return reduce(scores)
+
+    def score_pieces(part: slice) -> list[np.ndarray]:
+        return [score(piece) for piece in split(part.start, part.stop, 1 + heads * (part.stop - part.start) // _SCORES_AT_ONCE)]
+
+    if len(rows) <= 1:
+        return score(slice(0, len(rows)))
+    cost = heads * (5 + design.mean_length * (1 + structure.width / 12))
+    pieces = [p for parts in rounds(len(rows), cost, threads) for some in run_together(score_pieces, parts) for p in some]
+    return np.concatenate(pieces, axis=-1)

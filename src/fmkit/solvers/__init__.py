@@ -1,0 +1,1 @@
+"""Training: the solvers and the one loop that drives them."""

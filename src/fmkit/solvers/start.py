@@ -1,0 +1,50 @@
+"""Where training starts."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import special
+
+from fmkit.kernels.randomness import derive_key, draw_factors
+from fmkit.model.model import Model, Response
+from fmkit.model.parameters import Parameters
+from fmkit.solvers.problem import Sample, Settings
+
+# The random streams that one seed feeds.
+SPLIT, FACTORS, SHUFFLE, SWEEP = range(4)
+
+
+def start_model(
+    sample: Sample, settings: Settings, counts: np.ndarray, spread: float, slots: int | None, previous: Model | None
+) -> Model:
+    """The best constant model, or a copy of `previous`, with random factors for the features that are new.
+
+    A feature that training never meets keeps factors of zero, so it adds nothing to a score.
+    """
+    structure, response = settings.structure, settings.response
+    if previous is None:
+        model = Model(Parameters.zeros(structure, response.outputs, len(counts), slots), response, counts)
+        model.parameters.tables.bias[:, 0] = _constant_scores(sample, response)
+        fresh = np.flatnonzero(counts)
+    else:
+        model = replace(previous, parameters=previous.parameters.copy(slots), counts=np.maximum(previous.counts, counts))
+        fresh = np.flatnonzero((counts > 0) & (previous.counts == 0))
+    spreads = np.zeros((1, structure.width), np.float32)
+    spreads[0, structure.lanes] = spread
+    for head, factors in enumerate(model.parameters.tables.factors):
+        draw_factors(factors, fresh, spreads, derive_key(settings.seed, FACTORS, head))
+    return model
+
+
+def class_shares(sample: Sample, classes: int) -> np.ndarray:
+    totals = np.bincount(sample.targets[sample.order].astype(np.intp), sample.chosen_weights(), classes) + 0.5
+    return totals / totals.sum()
+
+
+def _constant_scores(sample: Sample, response: Response) -> np.ndarray | float:
+    if response.loss not in ("logistic", "probit"):
+        return 0.0
+    shares = class_shares(sample, max(2, response.outputs))[-response.outputs :]
+    if response.loss == "probit":
+        return special.ndtri(shares)
+    return special.logit(shares) if response.outputs == 1 else np.log(shares * response.outputs)
