@@ -102,13 +102,12 @@ class BaseFM(BaseEstimator):
             l2 = float(linear), float(factors) / response.scale
         seed = previous.seed if previous else int(check_random_state(self.random_state).randint(2**31))
         settings = Settings(
-            structure, response, seed, threads, self.learning_rate, l2, self.lock_free, 1e6 * self.draw_budget_mb
+            structure, response, seed, threads, self.learning_rate, l2, self.lock_free, 1e6 * self.draw_budget_mb, self.max_iter or 0
         )
         result = fit(
             solver,
             sample,
             settings,
-            max_iter=self.max_iter,
             early_stopping=bool(self.early_stopping),
             validation=validation,
             previous=previous,

@@ -7,7 +7,7 @@ import numpy as np
 
 from fmkit.features.matrix import Matrix
 from fmkit.kernels.matrices import count_features
-from fmkit.kernels.rows import NO_VALUES, Batch, Csr, Rows, frozen, new_batch
+from fmkit.kernels.rows import NO_VALUES, Batch, Csr, Rows, frozen, gather, new_batch
 
 _NO_BLOCKS = Csr(frozen(np.zeros(1, np.int64)), frozen(np.zeros(0, np.uint32)), NO_VALUES)
 
@@ -81,9 +81,33 @@ class Design:
         """Scratch space for `rows` rows or about `entries` non-zeros, and always for the longest row."""
         return new_batch(rows, max(self.longest, min(entries, rows * self.longest)))
 
+    def gathered(self, order: np.ndarray | None = None) -> Batch:
+        """The rows in `order`, or all rows, written out in one batch."""
+        order = self.all_rows() if order is None else order
+        entries = round(self.mean_length * self.n_rows)
+        if entries >= 2**32 - 256:
+            raise MemoryError(f"{entries:,} non-zeros are too many to sweep. Use solver='adagrad'.")
+        batch = new_batch(len(order), entries)
+        gather(self.rows, order, batch)
+        return batch
+
+    def block_rows(self) -> "Design":
+        """The stacked blocks as a design of their own."""
+        links = frozen(np.zeros((self.block_edges[-1], 0), np.uint32))
+        return Design(Rows(self.rows.blocks, _NO_BLOCKS, links), self.n_features, self.longest)
+
+    def linked(self) -> "Design":
+        """The design with each block row b replaced by one pseudo-feature, n_features + b.
+
+        Give that feature the block row's own score as its weight and its q as factors, and all scores stay the same.
+        """
+        count = self.block_edges[-1]
+        pseudo = Csr(frozen(np.arange(count + 1), np.int64), frozen(self.n_features + np.arange(count), np.uint32), NO_VALUES)
+        return Design(self.rows._replace(blocks=pseudo), self.n_features + count, self.longest + self.rows.links.shape[1])
+
     def census(self, order: np.ndarray) -> Census:
         counts, uses = np.zeros(self.n_features, np.uint32), np.zeros(self.block_edges[-1], np.uint32)
-        return Census(counts, uses, count_features(self.rows, order, uses, counts) / len(order))
+        return Census(counts, uses, max(count_features(self.rows, order, uses, counts) / len(order), 0.01))
 
 
 def all_values(csr: Csr) -> np.ndarray:

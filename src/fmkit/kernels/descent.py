@@ -40,7 +40,7 @@ def update_row(
         for lane in steps(0, width, LANES):
             rule.prefetch_state(factors, ahead + lane, width)
             v = load(factors, j, lane)
-            gradient = structure.backward(j, x, lane, v, memo) * (g * x) + v * factor_penalty
+            gradient = structure.backward(j, x, lane, v, memo, head) * (g * x) + v * factor_penalty
             rule.update(factors, j, lane, width, v, gradient)
 
 
@@ -66,11 +66,11 @@ def descend(
         for r in steps(0, count):
             start, stop = np.int64(batch.starts[r]), np.int64(batch.starts[r + 1])
             for head in steps(0, heads):
-                space.scores[head, r] = score_row(structure, tables, head, batch, start, stop, space.memo[head])
+                space.scores[head, r] = score_row(structure, tables, head, batch, start, stop, space.memo, head)
             shared = normaliser(loss, space.scores, r)
             for head in steps(0, heads):
                 g = space.weights[r] * slope(loss, space.scores[head, r], space.targets[r], head, heads, shared)
-                update_row(structure, rule, tables, head, batch, start, stop, space.memo[head], g)
+                update_row(structure, rule, tables, head, batch, start, stop, space.memo, g)
         row_losses(loss, space.scores, space.targets[:count], space.losses)
         for r in steps(0, count):
             total += space.weights[r] * space.losses[r]

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fmkit.kernels.compilation import inline, routine
+from fmkit.kernels.compilation import inline, kernel
 from fmkit.kernels.loops import steps
 from fmkit.kernels.special import f32
 from fmkit.kernels.vector import LANES, copy_lanes, prefetch
@@ -77,7 +77,7 @@ def append_row(matrix: Csr, i: int, batch: Batch, filled: int) -> int:
     return filled + stop - start
 
 
-@routine
+@kernel
 def gather(rows: Rows, order: np.ndarray, batch: Batch) -> int:
     """Copy rows order[0], order[1], … into the batch while they fit; returns how many."""
     main, filled, last = rows.main, 0, len(order) - 1

@@ -23,7 +23,7 @@ def score_rows(
         for head in steps(0, len(scores)):
             for r in steps(0, count):
                 start, stop = np.int64(batch.starts[r]), np.int64(batch.starts[r + 1])
-                scores[head, done + r] = score_row(structure, tables, head, batch, start, stop, memo)
+                scores[head, done + r] = score_row(structure, tables, head, batch, start, stop, memo, 0)
         done += count
 
 

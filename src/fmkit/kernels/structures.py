@@ -1,6 +1,6 @@
 """Which features interact: the forward and backward halves of a step. Everything else is shared.
 
-`forward` returns a row's score without the bias and leaves in `memo` what `backward` needs.
+`forward` returns a row's score without the bias and leaves in `memo[slot]` what `backward` needs.
 `backward` returns one vector of ∂score/∂v_j, divided by x_j.
 """
 
@@ -40,9 +40,9 @@ class Pairwise(NamedTuple):
         return self.width
 
     def forward(
-        self, linear: np.ndarray, factors: np.ndarray, batch: Batch, start: int, stop: int, memo: np.ndarray
+        self, linear: np.ndarray, factors: np.ndarray, batch: Batch, start: int, stop: int, memo: np.ndarray, slot: int
     ) -> float:
-        """Σ_{i<j} <v_i, v_j> x_i x_j = Σ_j <x_j v_j, Σ_{i<j} x_i v_i>; memo[0] = q = Σ_j x_j v_j.
+        """Σ_{i<j} <v_i, v_j> x_i x_j = Σ_j <x_j v_j, Σ_{i<j} x_i v_i>; memo[slot] = q = Σ_j x_j v_j.
 
         This form of the paper's identity costs the same and subtracts no large squares.
         """
@@ -55,12 +55,18 @@ class Pairwise(NamedTuple):
                 term = factor_term(factors, batch, p, lane)
                 pairs += term * q
                 q += term
-            store(memo, 0, lane, q)
+            store(memo, slot, lane, q)
         return singles + lane_sum(pairs)
 
-    def backward(self, j: int, x: float, lane: int, v: Vector, memo: np.ndarray) -> Vector:
+    def backward(self, j: int, x: float, lane: int, v: Vector, memo: np.ndarray, slot: int) -> Vector:
         """∂score/∂v_j = x_j (q − x_j v_j)"""
-        return load(memo, 0, lane) - v * x
+        return load(memo, slot, lane) - v * x
+
+    def revise(self, x: float, lane: int, v: Vector, change: Vector, memo: np.ndarray, slot: int) -> Vector:
+        """Bring the memo up to date after v_j has moved by `change` to `v`; returns what `backward` would."""
+        q = load(memo, slot, lane) + change * x
+        store(memo, slot, lane, q)
+        return q - v * x
 
 
 class NarrowPairwise(Pairwise):
@@ -77,7 +83,7 @@ class Linear(Pairwise):
         return 0
 
     def forward(
-        self, linear: np.ndarray, factors: np.ndarray, batch: Batch, start: int, stop: int, memo: np.ndarray
+        self, linear: np.ndarray, factors: np.ndarray, batch: Batch, start: int, stop: int, memo: np.ndarray, slot: int
     ) -> float:
         singles = f32(0)
         for p in steps(start, stop):
@@ -87,7 +93,7 @@ class Linear(Pairwise):
 
 @inline
 def score_row(
-    structure: Any, tables: Tables, head: int, batch: Batch, start: int, stop: int, memo: np.ndarray
+    structure: Any, tables: Tables, head: int, batch: Batch, start: int, stop: int, memo: np.ndarray, slot: int
 ) -> float:
     """w0 + Σ_j w_j x_j + the interactions."""
-    return structure.forward(tables.linear[head], tables.factors[head], batch, start, stop, memo) + tables.bias[head, 0]
+    return structure.forward(tables.linear[head], tables.factors[head], batch, start, stop, memo, slot) + tables.bias[head, 0]

@@ -50,13 +50,18 @@ def split(start: int, stop: int, parts: int) -> list[slice]:
     return [slice(edges[part], edges[part + 1]) for part in range(parts)]
 
 
+def for_slices(work: Callable[[slice], T], items: int, cost: float, threads: int) -> list[T]:
+    """`work` on slices that cover `items` of about `cost` nanoseconds each; the results in order."""
+    return [result for parts in rounds(items, cost, threads) for result in run_together(work, parts)]
+
+
 def rounds(items: int, cost: float, threads: int) -> list[list[slice]]:
     """Cut `items` of `cost` nanoseconds each into rounds of about 50 ms, so that Ctrl-C is prompt.
 
     A round has a slice per thread, or fewer where waking a thread would take longer than its share.
     """
     total = items * cost
-    if total < 4e5:
+    if total < 2e5:
         return [[slice(0, items)]]
-    threads = min(threads, int(total / 2e5))
+    threads = min(threads, int(total / 1e5))
     return [split(part.start, part.stop, threads) for part in split(0, items, int(total / threads / 5e7) + 1)]

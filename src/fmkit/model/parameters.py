@@ -38,9 +38,13 @@ class Structure:
         kind = {0: structures.Linear, LANES: structures.NarrowPairwise}.get(self.width, structures.Pairwise)
         return kind(self.width)
 
-    def memo(self, *heads: int) -> np.ndarray:
-        """Scratch space for the forward pass."""
-        return aligned_zeros(*heads, 1, self.width)
+    @property
+    def memo_width(self) -> int:
+        """Floats that the forward pass leaves for the backward pass."""
+        return self.width
+
+    def memo(self, slots: int) -> np.ndarray:
+        return aligned_zeros(slots, self.memo_width)
 
 
 @dataclass(frozen=True)
@@ -76,12 +80,14 @@ class Parameters:
         bias, linear, factors = self.tables
         return Tables(bias[:, number], linear[:, :, number], factors[:, :, number * width : (number + 1) * width])
 
-    def copy(self, slots: int | None = None) -> "Parameters":
-        """The same weights with room for `slots`. The state comes along if it has that layout."""
-        copy = Parameters.zeros(self.structure, self.heads, self.n_features, slots)
+    def copy(self, slots: int | None = None, n_features: int | None = None) -> "Parameters":
+        """The same weights, cut or padded to `n_features`, with room for `slots`. State of that layout comes along."""
+        copy = Parameters.zeros(self.structure, self.heads, n_features or self.n_features, slots)
+        shared = min(copy.n_features, self.n_features)
         for number in range(1 + (slots or 0) if slots == self.slots else 1):
-            for target, source in zip(copy.slot(number), self.slot(number), strict=True):
-                target[...] = source
+            target, source = copy.slot(number), self.slot(number)
+            target.bias[:], target.linear[:, :shared] = source.bias, source.linear[:, :shared]
+            target.factors[:, :shared] = source.factors[:, :shared]
         return copy
 
     def unpadded(self, number: int = 0) -> dict[str, np.ndarray]:

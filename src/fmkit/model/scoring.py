@@ -6,7 +6,7 @@ import numpy as np
 
 from fmkit.features.design import Design
 from fmkit.kernels.scoring import score_rows
-from fmkit.kernels.threads import rounds, run_together, split
+from fmkit.kernels.threads import for_slices, split
 from fmkit.model.parameters import Parameters
 
 _SCORES_AT_ONCE = 1 << 22
@@ -29,7 +29,7 @@ def map_scores(
         scores = np.empty((heads, part.stop - part.start), np.float32)
         # Several heads take turns on a batch, so a large one keeps each head's table in the cache for longer.
         batch = design.batch(min(scores.shape[1], 1 << 15), 1 << (14 if heads == 1 else 17))
-        score_rows(design.rows, rows[part], structure.kernel, parameters.tables, batch, structure.memo(), scores)
+        score_rows(design.rows, rows[part], structure.kernel, parameters.tables, batch, structure.memo(1), scores)
         if not np.isfinite(scores).all():
             row = rows[part][np.argmin(np.isfinite(scores).all(axis=0))]
             raise OverflowError(f"The score of row {row} overflows: its values lie far outside the training data.")
@@ -41,5 +41,5 @@ def map_scores(
     if len(rows) <= 1:
         return score(slice(0, len(rows)))
     cost = heads * (5 + design.mean_length * (1 + structure.width / 12))
-    pieces = [p for parts in rounds(len(rows), cost, threads) for some in run_together(score_pieces, parts) for p in some]
+    pieces = [piece for some in for_slices(score_pieces, len(rows), cost, threads) for piece in some]
     return np.concatenate(pieces, axis=-1)

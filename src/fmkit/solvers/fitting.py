@@ -1,22 +1,33 @@
-"""One whole fit: the solver's passes, and how many of them to run."""
+"""One whole fit: which recipe to follow, and for how many passes."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from fmkit.kernels.randomness import derive_key, shuffle
 from fmkit.model.model import Model
-from fmkit.solvers.loop import Solver, train
+from fmkit.solvers.alternating import Als
+from fmkit.solvers.loop import DivergenceError, Run, Solver, train
+from fmkit.solvers.mcmc import Mcmc
 from fmkit.solvers.problem import Sample, Settings
 from fmkit.solvers.progress import ProgressBar
+from fmkit.solvers.recipes import RECIPES
 from fmkit.solvers.start import SPLIT
 from fmkit.solvers.stochastic import Stochastic
 
-DEFAULT_PASSES = {"adagrad": 100, "sgd": 100, "als": 100, "mcmc": 200}
-_HELD_OUT_SHARE, _MOST_HELD_OUT = 0.1, 200_000
-_FEWEST_ROWS_TO_SPLIT = 100
+_SOLVERS: dict[str, Callable[..., Solver]] = {
+    "adagrad": partial(Stochastic, "adagrad"),
+    "sgd": partial(Stochastic, "sgd"),
+    "als": Als,
+    "mcmc": Mcmc,
+}
+DEFAULT_PASSES = {"adagrad": 100, "sgd": 100, "als": 100, "mcmc": 300}
+PATIENCE = 4  # passes without progress before stopping early
+_HELD_OUT_SHARE, _MOST_HELD_OUT, _FEWEST_ROWS_TO_SPLIT = 0.1, 200_000, 100
+_SMALL = 5_000_000  # non-zeros up to which every recipe is tried; above, the search ends at the first that is worse
 
 
 @dataclass(frozen=True)
@@ -27,8 +38,10 @@ class Fit:
     model: Model
     state: dict[str, Any]  # the solver's own, for going on
     seed: int
+    recipe: int
     history: list[dict[str, Any]]
     best_iter: int  # the passes that the model has had
+    default_passes: int  # of a fit that goes on from this one
 
 
 def fit(
@@ -36,7 +49,6 @@ def fit(
     sample: Sample,
     settings: Settings,
     *,
-    max_iter: int | None,
     early_stopping: bool,
     validation: Sample | None = None,
     previous: Fit | None = None,
@@ -45,53 +57,73 @@ def fit(
 ) -> Fit:
     """Train on `sample`, going on from `previous` if given.
 
-    Stopping early without `validation` holds some rows out to find the best number of passes, then trains
-    afresh on all rows for that many: no row is wasted, and no id that only the held-out rows have.
+    Stopping early without `validation` holds some rows out to find the best recipe and number of passes, then trains
+    afresh on all rows: no row is wasted, and no id that only the held-out rows have.
     `without` rebuilds any features of a sample that were derived from rows outside it.
     """
-    passes = max_iter or (previous and previous.state.get("chosen")) or DEFAULT_PASSES[name]
+    default_passes = previous.default_passes if previous else DEFAULT_PASSES[name]
+    settings = replace(settings, passes=settings.passes or default_passes)
     stop_early = early_stopping and name != "mcmc"
-    history = list(previous.history) if previous else []
-    with ProgressBar(verbose) as progress:
-        search = None
-        # A model that goes on has already seen any rows that could be held out.
-        if stop_early and validation is None and previous is None and len(sample.order) >= _FEWEST_ROWS_TO_SPLIT:
-            kept, held_out = _split(sample, settings.seed)
-            kept = without(kept)
-            progress.begin(f"{name}, validating", passes)
-            search = train(
-                _solver(name, kept, settings, None),
-                passes,
-                progress,
-                replace(held_out, design=kept.design),
-                stop_early=True,
-                threads=settings.threads,
-            )
-            passes = search.best_pass
-
-        solver = _solver(name, sample, settings, previous)
-        stop_early = stop_early and validation is not None
-        progress.begin(name, passes)
-        run = train(
-            solver, passes, progress, validation, stop_early=stop_early, keep_best=stop_early, threads=settings.threads
-        )
-    model, state = solver.finish()
-    best_iter = solver.passes
-    if run.best_model is not None:
-        for target, source in zip(model.parameters.slot(), run.best_model.parameters.slot(), strict=True):
-            target[...] = source
-        model = replace(run.best_model, parameters=model.parameters)
-        best_iter = run.history[run.best_pass - 1]["iteration"]
-    state["chosen"] = search.best_pass if search else previous and previous.state.get("chosen")
-    return Fit(name, model, state, settings.seed, history + (search or run).history, best_iter)
-
-
-def _solver(name: str, sample: Sample, settings: Settings, previous: Fit | None) -> Solver:
+    fixed = settings.l2 is not None and (name == "als" or settings.learning_rate is not None)
+    recipes = [previous.recipe] if previous else [0] if fixed else list(range(len(RECIPES[name])))
     start = (previous.model, previous.state) if previous else (None, None)
-    return Stochastic(name, sample, settings, *start)
+    history = previous.history if previous else []
+
+    def attempt(recipe: int, rows: Sample, held_out: Sample | None, patience: int | None, passes: int) -> _Attempt:
+        progress.begin(name if patience is None else f"{name}, trial {recipe + 1}", passes)
+        solver = _SOLVERS[name](rows, replace(settings, recipe=RECIPES[name][recipe]), *start)
+        keep_best = patience is not None and validation is not None
+        run = train(solver, passes, progress, held_out, patience, keep_best, settings.threads)
+        return _Attempt(recipe, run, solver if keep_best or patience is None else None)
+
+    def best_attempt(rows: Sample, held_out: Sample) -> _Attempt:
+        best = attempt(recipes[0], rows, held_out, PATIENCE, settings.passes)
+        for recipe in recipes[1:]:
+            try:
+                other = attempt(recipe, rows, held_out, PATIENCE, settings.passes)
+            except DivergenceError:
+                continue
+            if other.run.best_loss < best.run.best_loss:
+                best = other
+            elif rows.design.stored > _SMALL:
+                break
+        return best
+
+    # A model that goes on has seen any rows that could be held out, and a few passes cannot stop early anyway.
+    can_split = previous is None and settings.passes > PATIENCE and len(sample.order) >= _FEWEST_ROWS_TO_SPLIT
+    with ProgressBar(verbose) as progress:
+        if stop_early and validation is not None:
+            shown = final = best_attempt(sample, validation)
+        elif stop_early and can_split:
+            kept, held_out = split(sample, settings.seed)
+            kept = without(kept)
+            shown = best_attempt(kept, replace(held_out, design=kept.design))
+            default_passes = shown.run.best_pass
+            final = attempt(shown.recipe, sample, None, None, default_passes)
+        else:
+            shown = final = attempt(recipes[0], sample, validation, None, settings.passes)
+    model, state, best_iter = final.result()
+    return Fit(name, model, state, settings.seed, final.recipe, history + shown.run.history, best_iter, default_passes)
 
 
-def _split(sample: Sample, seed: int) -> tuple[Sample, Sample]:
+@dataclass(frozen=True)
+class _Attempt:
+    recipe: int
+    run: Run
+    solver: Solver | None  # dropped where only the run's losses matter
+
+    def result(self) -> tuple[Model, dict[str, Any], int]:
+        """The model of the best pass if that was kept, else of the last, with the solver's state and that pass."""
+        assert self.solver is not None
+        (model, state), best = self.solver.finish(), self.run.best_model
+        if best is None:
+            return model, state, self.solver.passes
+        model.parameters.assign(best.parameters.unpadded())
+        return replace(best, parameters=model.parameters), state, self.run.history[self.run.best_pass - 1]["iteration"]
+
+
+def split(sample: Sample, seed: int) -> tuple[Sample, Sample]:
+    """A random tenth of the rows is held out."""
     order = np.empty_like(sample.order)
     shuffle(sample.order, derive_key(seed, SPLIT), order)
     held_out = np.zeros(sample.design.n_rows, bool)

@@ -18,7 +18,6 @@ _DIVERGED = 1e3
 
 class Solver(Protocol):
     passes: int  # those of earlier fits included
-    patience: int  # passes without progress before stopping early
 
     def run_pass(self, tick: Callable[[float], None]) -> dict[str, Any]:
         """One epoch or sweep. Returns its entry for the history, with a standardised "train_loss"."""
@@ -38,6 +37,7 @@ class DivergenceError(ArithmeticError, ValueError):
 class Run:
     history: list[dict[str, Any]] = field(default_factory=list)
     best_pass: int = 0  # counted within this run
+    best_loss: float = np.inf
     best_model: Model | None = None
 
 
@@ -64,13 +64,12 @@ def train(
     passes: int,
     progress: ProgressBar,
     validation: Sample | None = None,
-    *,
-    stop_early: bool = False,
+    patience: int | None = None,
     keep_best: bool = False,
     threads: int = 1,
 ) -> Run:
     """Run up to `passes` passes. A sampler is validated on the running mean of its draws' predictions."""
-    run, best_loss, last_gain, total = Run(), np.inf, 0, 0.0
+    run, last_gain, total = Run(), 0, 0.0
     for number in range(1, passes + 1):
         record = solver.run_pass(progress.tick)
         model = solver.current()
@@ -86,15 +85,15 @@ def train(
                 total = total + expected
                 expected = total / number
             loss = record["val_loss"] = mean_loss(model.response, expected, validation)
-            if loss < best_loss * (1 - _TOLERANCE):
+            if loss < run.best_loss * (1 - _TOLERANCE):
                 last_gain = number
-            if loss < best_loss:
-                best_loss, run.best_pass = loss, number
+            if loss < run.best_loss:
+                run.best_loss, run.best_pass = loss, number
                 if keep_best:
                     run.best_model = None  # first, so that two copies never exist at once
-                    run.best_model = replace(model, parameters=model.parameters.copy())
+                    run.best_model = replace(model, parameters=model.parameters.copy(n_features=len(model.counts)))
         run.history.append(record)
         progress.end_pass(record)
-        if stop_early and number - last_gain >= solver.patience:
+        if patience and number - last_gain >= patience:
             break
     return run

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fmkit.features.design import Design
+from fmkit.features.design import Census, Design
 from fmkit.model.model import Response
 from fmkit.model.parameters import Structure
+from fmkit.solvers.recipes import RECIPES, Recipe
 
 
 @dataclass(frozen=True)
@@ -38,10 +39,9 @@ class Settings:
     l2: tuple[float, float] | None = None
     lock_free: bool = False
     draw_budget: float = 512e6
+    passes: int = 0  # 0 leaves it open
+    recipe: Recipe = RECIPES["adagrad"][0]
 
-
-@dataclass(frozen=True)
-class Switches:
-    """Behaviour that only libFM's command line changes."""
-
-    shuffle: bool = True
+    def penalties(self, census: Census) -> tuple[float, float | np.ndarray]:
+        """On w and on V: one for all features, or one for each."""
+        return self.l2 or self.recipe.penalties(census.counts, census.mean_square_norm)

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import special
 
+from fmkit.features.design import Census
 from fmkit.kernels.randomness import derive_key, draw_factors
 from fmkit.model.model import Model, Response
 from fmkit.model.parameters import Parameters
@@ -15,22 +16,24 @@ SPLIT, FACTORS, SHUFFLE, SWEEP = range(4)
 
 
 def start_model(
-    sample: Sample, settings: Settings, counts: np.ndarray, spread: float, slots: int | None, previous: Model | None
+    sample: Sample, settings: Settings, census: Census, slots: int | None, previous: Model | None, height: int = 0
 ) -> Model:
     """The best constant model, or a copy of `previous`, with random factors for the features that are new.
 
     A feature that training never meets keeps factors of zero, so it adds nothing to a score.
+    The tables get `height` rows if that is more than the features.
     """
-    structure, response = settings.structure, settings.response
+    structure, response, counts = settings.structure, settings.response, census.counts
+    height = max(height, len(counts))
     if previous is None:
-        model = Model(Parameters.zeros(structure, response.outputs, len(counts), slots), response, counts)
+        model = Model(Parameters.zeros(structure, response.outputs, height, slots), response, counts)
         model.parameters.tables.bias[:, 0] = _constant_scores(sample, response)
         fresh = np.flatnonzero(counts)
     else:
-        model = replace(previous, parameters=previous.parameters.copy(slots), counts=np.maximum(previous.counts, counts))
+        model = replace(previous, parameters=previous.parameters.copy(slots, height), counts=np.maximum(previous.counts, counts))
         fresh = np.flatnonzero((counts > 0) & (previous.counts == 0))
     spreads = np.zeros((1, structure.width), np.float32)
-    spreads[0, structure.lanes] = spread
+    spreads[0, structure.lanes] = settings.recipe.spread / census.mean_square_norm**0.25
     for head, factors in enumerate(model.parameters.tables.factors):
         draw_factors(factors, fresh, spreads, derive_key(settings.seed, FACTORS, head))
     return model

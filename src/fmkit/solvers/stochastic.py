@@ -1,6 +1,5 @@
 """Stochastic solvers: the paper's SGD, and AdaGrad."""
 
-import os
 from collections.abc import Callable
 from typing import Any
 
@@ -19,12 +18,9 @@ from fmkit.solvers.problem import Sample, Settings
 from fmkit.solvers.start import SHUFFLE, start_model
 
 _BATCH_ROWS, _BATCH_ENTRIES = 1024, 8192
-T = dict(rate=0.1, rp=0.25, floor=1.0, init=0.1, cw=1.0, cv=0.1, pv=0.5, pr=0.5, sgd=0.05)
 
 
 class Stochastic:
-    patience = 4
-
     def __init__(
         self, name: str, sample: Sample, settings: Settings, model: Model | None = None, state: Any = None
     ) -> None:
@@ -38,27 +34,23 @@ class Stochastic:
             "Lower the rank, or number the features in use from 0, without gaps.",
         )
         census = design.census(sample.order)
-        norm = max(census.mean_square_norm, 1e-2)
-        self.model = start_model(sample, settings, census.counts, T["init"] / norm**0.25, slots, model)
-        self._set_penalties(census.counts, norm)
+        self.model = start_model(sample, settings, census, slots, model)
 
-        rate = settings.learning_rate
+        # A feature's penalty is shared out over its rows, so that an epoch applies it once.
+        counts, table = np.maximum(census.counts, 1, dtype=np.float32), self.model.parameters.tables.linear
+        table[:, :, -2], table[:, :, -1] = (penalty / counts for penalty in settings.penalties(census))
+
+        rate, recipe, norm = settings.learning_rate, settings.recipe, census.mean_square_norm
         if name == "sgd":
-            self.rule: Any = updates.Sgd(np.float32(rate or T["sgd"] / (1 + norm)))
+            heaviest = float(sample.weights.max(initial=1))
+            self.rule: Any = updates.Sgd(np.float32(rate or 0.3 * recipe.rate / (1 + norm) / heaviest**0.5))
         else:
-            self.rule = updates.AdaGrad(np.float32(rate or T["rate"] / norm**T["rp"]), np.float32(T["floor"]))
+            self.rule = updates.AdaGrad(np.float32(rate or recipe.rate / norm**0.5), np.float32(recipe.floor))
         self.loss = losses.CODES["softmax" if response.loss == "logistic" and response.outputs > 1 else response.loss]
         self.order = np.empty_like(sample.order)
         cost = response.outputs * (60 + design.mean_length * (3 + structure.width / 3))
         self.rounds = rounds(len(sample.order), cost, settings.threads if settings.lock_free else 1)
         self.spaces = [self._workspace() for _ in range(max(map(len, self.rounds)))]
-
-    def _set_penalties(self, counts: np.ndarray, norm: float) -> None:
-        """A feature's penalty is shared out over its rows, so that an epoch applies it once."""
-        counts = np.maximum(counts, 1).astype(np.float32)
-        linear, factors = self.settings.l2 or (T["cw"], T["cv"] * counts ** T["pv"] * norm ** T["pr"])
-        table = self.model.parameters.tables.linear
-        table[:, :, -2], table[:, :, -1] = linear / counts, factors / counts
 
     def _workspace(self) -> Workspace:
         heads = self.settings.response.outputs

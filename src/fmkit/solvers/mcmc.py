@@ -1,0 +1,103 @@
+"""Gibbs sampling with a Normal-Gamma prior per group and factor (Freudenthaler et al., 2011; Rendle, 2012)."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fmkit.kernels.sweep import Prior, group_moments
+from fmkit.model.model import Model
+from fmkit.model.parameters import Parameters
+from fmkit.solvers.alternating import Als
+from fmkit.solvers.draws import Draws
+from fmkit.solvers.problem import Sample, Settings
+from fmkit.solvers.start import SWEEP
+T = dict(b=1.0, a=1.0, mu=False, warm=0)
+
+
+class Mcmc(Als):
+    """Every Gamma hyper-prior has shape ½ and rate ½. A given `l2` fixes each prior at N(0, 1/(α·l2)) instead.
+
+    Features without rows are integrated out: they do not count in their group, and score as its mean.
+    """
+
+    def __init__(self, sample: Sample, settings: Settings, model: Model | None = None, state: Any = None) -> None:
+        design, outputs = sample.design, settings.response.outputs
+        self.draws = Draws(settings, design.n_features, state["passes"] if state else 0, model, state and state["kept"])
+        if model is not None:
+            model = replace(model, parameters=Parameters.from_state(state["current"]), cutpoints=state["cutpoints"])
+        super().__init__(sample, settings, model, state)
+
+        # Without groups the mean stays 0, so that a feature that training never saw adds nothing.
+        self.learns_means = (design.groups is not None or T["mu"]) and settings.l2 is None
+        if design.groups is not None and settings.l2 is None:
+            self.prior = self.prior._replace(groups=design.groups.copy())
+        self.swept = np.flatnonzero(design.census(sample.order).counts)
+        self.unseen = np.flatnonzero(self.model.counts == 0)
+        self.sizes = np.bincount(self.prior.groups[self.swept], minlength=self.prior.groups.max() + 1)[:, None]
+        self.precisions = np.ones((outputs, len(self.sizes), self.prior.real.shape[1]))
+        self.means = state["means"].copy() if state and self.learns_means else np.zeros_like(self.precisions)
+        self.noise_precision = 1.0
+
+    def _parameter_bytes(self, n_features: int) -> int:
+        return super()._parameter_bytes(n_features) + self.draws.size
+
+    def _generator(self) -> np.random.Generator:
+        return np.random.default_rng(np.random.SeedSequence(self.settings.seed, spawn_key=(SWEEP, self.passes)))
+
+    def _next_prior(self, head: int, squared_error: float, generator: np.random.Generator) -> Prior:
+        prior, (_, linear, factors), n = self.prior, self.model.parameters.tables, self.sizes
+        moments = np.zeros((len(n), 2, prior.real.shape[1]))
+        group_moments(self.swept, prior.groups, linear[head], factors[head], moments)
+        sums, squares = moments[:, 0], moments[:, 1]
+        fixed, count = self.settings.l2 is not None, len(self.labels)
+        if self.settings.response.loss == "squared":
+            if fixed:
+                count += int(n.sum()) * np.count_nonzero(prior.precision)
+                squared_error += float((prior.precision * squares).sum())
+            self.noise_precision = generator.gamma((1 + count) / 2, 2 / (1 + squared_error))
+        alpha = self.noise_precision
+        prior = prior._replace(sigma=np.float32(alpha**-0.5), key=int(generator.integers(2**62)))
+        if fixed:
+            self.precisions[head] = alpha * prior.precision
+            return prior
+
+        # (λ, μ) are drawn together: λ with μ integrated out, then μ given λ.
+        spread = np.maximum(squares - sums**2 / (n + 1), 0) if self.learns_means else squares
+        precision = self.precisions[head] = generator.gamma((T["a"] + n) / 2, 2 / (T["b"] + spread))
+        if self.learns_means:
+            noise = generator.standard_normal(sums.shape) / np.sqrt((n + 1) * precision)
+            self.means[head] = (sums / (n + 1) + noise) * prior.real
+        tables = (precision / alpha).astype(np.float32), self.means[head].astype(np.float32)
+        return prior._replace(precision=tables[0], mean=tables[1], strength=prior.strength[:0])
+
+    def run_pass(self, tick: Callable[[float], None]) -> dict[str, Any]:
+        record = super().run_pass(tick)
+        if self.draws.wants(self.passes):
+            self._fill_unseen()
+            self.draws.keep(self.passes, self.current())
+        w, lanes = self.prior.pivots[0], self.prior.pivots[1:]
+        record["linear_precision"] = self.precisions[:, :, w].mean(axis=0).tolist()
+        record["linear_mean"] = self.means[:, :, w].mean(axis=0).tolist()
+        if len(lanes):
+            record["factor_precision"] = self.precisions[:, :, lanes].mean(axis=(0, 2)).tolist()
+        if self.settings.response.loss == "squared":
+            record["noise_std"] = float(self.settings.response.scale * self.noise_precision**-0.5)
+        elif self.settings.response.loss == "ordinal":
+            record["cutpoints"] = self.cutpoints.tolist()
+        return record
+
+    def current(self) -> Model:
+        return replace(super().current(), noise=np.array([1 / self.noise_precision]))
+
+    def _fill_unseen(self) -> None:
+        if self.learns_means:
+            _, linear, factors = self.model.parameters.tables
+            means = self.means.astype(np.float32)[:, self.prior.groups[self.unseen]]
+            linear[:, self.unseen, 0], factors[:, self.unseen] = means[:, :, factors.shape[2]], means[:, :, : factors.shape[2]]
+
+    def finish(self) -> tuple[Model, dict[str, Any]]:
+        last, state = super().finish()
+        state |= {"current": last.parameters.state(), "cutpoints": last.cutpoints, "means": self.means}
+        return self.draws.posterior(last), state | {"kept": self.draws.sweeps}
