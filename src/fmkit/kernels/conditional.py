@@ -17,6 +17,7 @@ from fmkit.kernels.vector import LANES, lane_sum, load, splat, store
 BATCH = 32  # rows of regressors at a time
 # The rows of `System.vectors`.
 THETA, ORIGIN, PRECISION, MEAN, STEP, NOISE, MORE_NOISE, PIVOT, REDUCED, VECTORS = range(10)
+RESIDUAL = 0  # a row of `System.entries`
 # Rounding can leave Σ hhᵀ slightly indefinite. A pull of this relative size towards the current value prevents
 # that and moves no fixed point; under sampling it is an auxiliary variable, so the draw stays exact.
 _DAMPING = 2e-5
@@ -29,8 +30,7 @@ class System(NamedTuple):
     gram: np.ndarray  # rows [0, width): the upper triangle of Σ hhᵀ for v; row `width`: for w; then Σ h·residual
     gains: np.ndarray  # BATCH rows
     vectors: np.ndarray
-    entries: np.ndarray  # 4 × BATCH: per row of the batch, scalars of the caller's; row 0 is the weighted residual
-    sources: np.ndarray  # BATCH integers of the caller's
+    entries: np.ndarray  # 3 × BATCH: the rows' weighted residuals, and two more scalars of the caller's
 
 
 @routine
@@ -135,5 +135,5 @@ def solve_few_rows(system: System, count: int, real: np.ndarray, key: int, sigma
             _add_scaled(gains, k, gains, m, -_dot(gains, m, h, k) * vectors[REDUCED, m])
         vectors[REDUCED, k] = f32(1) / (f32(1) + max(_dot(gains, k, h, k), f32(0)))
         # The lanes after w's are spare, so their noise serves the rows.
-        surprise = system.entries[0, k] + vectors[NOISE, width + 1 + k] - _dot(vectors, STEP, h, k)
+        surprise = system.entries[RESIDUAL, k] + vectors[NOISE, width + 1 + k] - _dot(vectors, STEP, h, k)
         _add_scaled(vectors, STEP, gains, k, surprise * vectors[REDUCED, k])

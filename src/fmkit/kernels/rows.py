@@ -65,15 +65,21 @@ def value_at(matrix: Csr, position: int) -> float:
 
 
 @inline
+def copy_values(values: np.ndarray, start: int, count: int, target: np.ndarray, position: int) -> None:
+    """Up to 16 values, or ones if `values` is empty, and zeros after them."""
+    if len(values):
+        copy_lanes(values, start, count, target, position)
+    else:
+        copy_lanes(_ONES, 0, count, target, position)
+
+
+@inline
 def append_row(matrix: Csr, i: int, batch: Batch, filled: int) -> int:
     """Copy one row to the batch at `filled`; returns the new fill."""
     start, stop = span(matrix.starts, i)
     for k in steps(0, stop - start, LANES):
         copy_lanes(matrix.features, start + k, stop - start - k, batch.features, filled + k)
-        if len(matrix.values):
-            copy_lanes(matrix.values, start + k, stop - start - k, batch.values, filled + k)
-        else:
-            copy_lanes(_ONES, 0, LANES, batch.values, filled + k)
+        copy_values(matrix.values, start + k, stop - start - k, batch.values, filled + k)
     return filled + stop - start
 
 

@@ -28,6 +28,16 @@ def score_rows(
 
 
 @kernel
+def refresh_rows(
+    batch: Batch, first: int, stop: int, structure: Any, linear: np.ndarray, factors: np.ndarray, sums: np.ndarray, scores: np.ndarray
+) -> None:
+    """Each row's score without the bias, and its q unless `sums` has a single row."""
+    for i in steps(first, stop):
+        start, end = np.int64(batch.starts[i]), np.int64(batch.starts[i + 1])
+        scores[i] = structure.forward(linear, factors, batch, start, end, sums, min(i, len(sums) - 1))
+
+
+@kernel
 def probit(scores: np.ndarray) -> None:
     """s ← Φ(s) in a flat array."""
     for r in range(len(scores)):

@@ -11,6 +11,7 @@ from fmkit.kernels.conditional import (
     MEAN,
     ORIGIN,
     PRECISION,
+    RESIDUAL,
     STEP,
     THETA,
     System,
@@ -21,13 +22,15 @@ from fmkit.kernels.conditional import (
 )
 from fmkit.kernels.loops import steps
 from fmkit.kernels.randomness import subkey
-from fmkit.kernels.rows import Batch, span
+from fmkit.kernels.rows import copy_values, span
 from fmkit.kernels.special import f32
 from fmkit.kernels.vector import LANES, lane_sum, load, prefetch, splat, store
 
 # A task is (kind, first column, stop column or first entry, stop entry, slot, tasks that must be done first).
 # Small features are updated whole. A large one is gathered in parts, solved, and scattered in parts.
 WHOLE, GATHER, SOLVE, SCATTER = range(4)
+# Rows of `System.entries`: the weighted x, and the plain x or else the weighted x times its partner's value.
+_X, _OTHER = RESIDUAL + 1, RESIDUAL + 2
 
 
 class Columns(NamedTuple):
@@ -65,16 +68,6 @@ class Prior(NamedTuple):
 
 
 @kernel
-def refresh_rows(
-    batch: Batch, first: int, stop: int, structure: Any, linear: np.ndarray, factors: np.ndarray, sums: np.ndarray, scores: np.ndarray
-) -> None:
-    """Each row's score without the bias, and its q unless `sums` has a single row."""
-    for i in steps(first, stop):
-        start, end = np.int64(batch.starts[i]), np.int64(batch.starts[i + 1])
-        scores[i] = structure.forward(linear, factors, batch, start, end, sums, min(i, len(sums) - 1))
-
-
-@kernel
 def group_moments(features: np.ndarray, groups: np.ndarray, linear: np.ndarray, factors: np.ndarray, moments: np.ndarray) -> None:
     """moments[g, 0] = Σθ and moments[g, 1] = Σθ² over the group's listed features."""
     width = factors.shape[1]
@@ -85,6 +78,15 @@ def group_moments(features: np.ndarray, groups: np.ndarray, linear: np.ndarray, 
             squares[f] += v[f] * v[f]
         sums[width] += linear[j, 0]
         squares[width] += linear[j, 0] * linear[j, 0]
+
+
+@kernel
+def copy_group_rows(features: np.ndarray, groups: np.ndarray, table: np.ndarray, linear: np.ndarray, factors: np.ndarray) -> None:
+    """Give each listed feature its group's row of `table`."""
+    for j in features:
+        for lane in steps(0, factors.shape[1], LANES):
+            store(factors, j, lane, load(table, groups[j], lane))
+        linear[j, 0] = table[groups[j], factors.shape[1]]
 
 
 @inline
@@ -98,34 +100,42 @@ def _gather_batch(
 ) -> None:
     """Weighted regressors h = x·(q − x·v, 1) and residuals of `count` rows; adds Σ h·x and Σ h·residual to the Gram matrix."""
     h, gram, entries, width = system.regressors, system.gram, system.entries, structure.lanes()
-    paired, own, cross = len(columns.partners) > 0, f32(0), f32(0)
-    for k in steps(0, count):
-        i, x = columns.rows[start + k], _value(columns.values, start + k)
-        prefetch(caches.residuals, columns.rows[start + k + BATCH])
-        residual, root = caches.residuals[i], _value(caches.root_weights, i)
+    rows, partners, paired = columns.rows[start:], columns.partners[start:], len(columns.partners) > 0
+    for k in steps(0, BATCH, LANES):  # past `count`, x is 0
+        copy_values(columns.values, start + k, count - k, entries[_X], k)
+        copy_values(columns.partner_values if paired else columns.values, start + k, count - k, entries[_OTHER], k)
+    if paired:
+        for k in steps(0, count):
+            prefetch(caches.residuals, rows[k + BATCH])
+            entries[RESIDUAL, k] = caches.residuals[rows[k]] - entries[_OTHER, k] * linear[partners[k], 0]
+    else:
+        for k in steps(0, count):
+            prefetch(caches.residuals, rows[k + BATCH])
+            entries[RESIDUAL, k] = caches.residuals[rows[k]]
+    if len(caches.root_weights):
+        for k in steps(0, count):
+            entries[RESIDUAL, k] *= caches.root_weights[rows[k]]
+            entries[_X, k] *= caches.root_weights[rows[k]]
+    own, cross = splat(0), splat(0)
+    for k in steps(0, BATCH, LANES):
+        x = load(entries, _X, k)
+        own, cross = own + x * x, cross + x * load(entries, RESIDUAL, k)
         if paired:
-            i, other = columns.partners[start + k], _value(columns.partner_values, start + k)
-            residual -= other * linear[i, 0]
-            entries[2, k] = other * x * root
-        else:
-            entries[2, k] = x
-        system.sources[k], entries[0, k], entries[1, k] = i, residual * root, x * root
-        own += x * root * x * root
-        cross += x * root * residual * root
-    gram[width, width] += own
-    gram[width + 1, width] += cross
+            store(entries, _OTHER, k, x * load(entries, _OTHER, k))
+    gram[width, width] += lane_sum(own)
+    gram[width + 1, width] += lane_sum(cross)
     for lane in steps(0, width, LANES):
         v, with_x, with_residual = load(factors, j, lane), splat(0), splat(0)
         for k in steps(0, count):
             if paired:
-                prefetch(factors, columns.partners[start + k + BATCH] * factors.shape[1] + lane)
-                regressor = load(factors, system.sources[k], lane) * entries[2, k]
+                prefetch(factors, partners[k + BATCH] * width + lane)
+                regressor = load(factors, partners[k], lane) * entries[_OTHER, k]
             else:
-                prefetch(caches.sums, columns.rows[start + k + BATCH] * caches.sums.shape[1] + lane)
-                regressor = structure.backward(j, entries[2, k], lane, v, caches.sums, system.sources[k]) * entries[1, k]
+                prefetch(caches.sums, rows[k + BATCH] * caches.sums.shape[1] + lane)
+                regressor = structure.backward(j, entries[_OTHER, k], lane, v, caches.sums, rows[k]) * entries[_X, k]
             store(h, k, lane, regressor)
-            with_x += regressor * entries[1, k]
-            with_residual += regressor * entries[0, k]
+            with_x += regressor * entries[_X, k]
+            with_residual += regressor * entries[RESIDUAL, k]
         store(gram, width, lane, load(gram, width, lane) + with_x)
         store(gram, width + 1, lane, load(gram, width + 1, lane) + with_residual)
 
@@ -156,7 +166,7 @@ def _solve(j: int, few: int, paired: bool, linear: np.ndarray, factors: np.ndarr
         store(vectors, MEAN, lane, load(prior.mean, group, lane))
     if few:
         for k in steps(0, few):
-            store(system.regressors, k, width, load(prior.real, 0, width) * system.entries[1, k])
+            store(system.regressors, k, width, load(prior.real, 0, width) * system.entries[_X, k])
         solve_few_rows(system, few, prior.real, subkey(prior.key, j), prior.sigma)
     else:
         solve_gram(system, prior.pivots, subkey(prior.key, j), prior.sigma)

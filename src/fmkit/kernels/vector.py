@@ -147,17 +147,17 @@ def store(typing: Any, table: Any, row: Any, column: Any, value: Any) -> Any:
 
 @intrinsic
 def copy_lanes(typing: Any, source: Any, start: Any, count: Any, target: Any, position: Any) -> Any:
-    """Copy up to 16 four-byte items between 1-D arrays. Reads only `count` items, but always writes 16."""
+    """Copy up to 16 four-byte items between 1-D arrays. Reads only `count` items, and writes zeros after them."""
 
     def generate(context: Any, builder: Any, sig: Any, args: Any) -> Any:
         items = ir.VectorType(_I32, LANES)
-        origin = builder.bitcast(address(context, builder, sig.args[:2], args[:2], 1), items.as_pointer())
+        origin = builder.bitcast(address(context, builder, sig.args[:2], args[:2]), items.as_pointer())
         wanted = broadcast(builder, builder.trunc(args[2], _I32))
         mask = builder.icmp_signed("<", items(list(range(LANES))), wanted)
         kind = ir.FunctionType(items, [origin.type, _I32, mask.type, items])
         function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.masked.load.v{LANES}i32.p0")
         destination = builder.bitcast(address(context, builder, sig.args[3:], args[3:], LANES), origin.type)
-        builder.store(builder.call(function, [origin, _I32(4), mask, items(None)]), destination, align=4)
+        builder.store(builder.call(function, [origin, _I32(4), mask, items(0)]), destination, align=4)
 
     return types.void(source, types.intp, types.intp, target, types.intp), generate
 

@@ -5,11 +5,11 @@ from collections.abc import Callable
 import numpy as np
 
 from fmkit.features.design import Design
-from fmkit.kernels.scoring import score_rows
+from fmkit.kernels.scoring import refresh_rows, score_rows
 from fmkit.kernels.threads import for_slices, split
 from fmkit.model.parameters import Parameters
 
-_SCORES_AT_ONCE = 1 << 22
+_SCORES_AT_ONCE, _LINKED_FLOATS = 1 << 22, 1 << 29
 
 
 def map_scores(
@@ -24,6 +24,12 @@ def map_scores(
         raise ValueError(f"The data has {design.n_features} features, but the model only {parameters.n_features}.")
     rows = design.all_rows() if order is None else order
     structure, heads = parameters.structure, parameters.heads
+    if design.rows.links.size and len(rows) > 1:
+        # Scoring each block row once pays unless the call is small beside the blocks or the model.
+        linked = design.linked()
+        once = len(design.rows.blocks.features) + 2 * linked.n_features
+        if once < len(rows) * (design.mean_length - linked.mean_length) and (heads * linked.n_features * (1 + structure.width) < _LINKED_FLOATS):
+            parameters, design = _with_block_rows(parameters, design, threads), linked
 
     def score(part: slice) -> np.ndarray:
         scores = np.empty((heads, part.stop - part.start), np.float32)
@@ -43,3 +49,17 @@ def map_scores(
     cost = heads * (5 + design.mean_length * (1 + structure.width / 12))
     pieces = [piece for some in for_slices(score_pieces, len(rows), cost, threads) for piece in some]
     return np.concatenate(pieces, axis=-1)
+
+
+def _with_block_rows(parameters: Parameters, design: Design, threads: int) -> Parameters:
+    """A copy that has the pseudo-features of `design.linked()`."""
+    first, batch = design.n_features, design.block_rows().gathered()
+    extended = parameters.copy(n_features=first + design.block_edges[-1])
+    structure = parameters.structure
+
+    def fill(heads: slice) -> None:
+        for linear, factors in zip(extended.tables.linear[heads], extended.tables.factors[heads], strict=True):
+            refresh_rows(batch, 0, len(batch.starts) - 1, structure.kernel, linear, factors, factors[first:], linear[first:, 0])
+
+    for_slices(fill, parameters.heads, len(batch.values) * (1 + structure.width / 16), threads)
+    return extended

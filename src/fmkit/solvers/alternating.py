@@ -32,7 +32,7 @@ class Als:
             f"Sweeping {len(sample.order):,} rows and {design.n_features:,} features at rank {structure.rank}",
             "Use solver='adagrad', which needs little more than the model, or lower the rank.",
         )
-        census = design.census(sample.order)
+        census = self.census = design.census(sample.order)
         self.sweeper = Sweeper(sample, structure, settings.threads)
         self.model = start_model(sample, settings, census, None, model, self.sweeper.n_features)
         self.cutpoints = np.zeros(int(response.loss == "probit"))

@@ -8,7 +8,7 @@ from fmkit.model.model import Model
 from fmkit.model.parameters import Parameters
 from fmkit.solvers.problem import Settings
 
-BURN_IN_SHARE = 0.1
+BURN_IN_SHARE = 0.05
 
 
 def kept_sweeps(total: int, capacity: int) -> list[int]:

@@ -6,20 +6,27 @@ from typing import Any
 
 import numpy as np
 
-from fmkit.kernels.sweep import Prior, group_moments
+from fmkit.kernels.sweep import Prior, copy_group_rows, group_moments
 from fmkit.model.model import Model
 from fmkit.model.parameters import Parameters
 from fmkit.solvers.alternating import Als
 from fmkit.solvers.draws import Draws
 from fmkit.solvers.problem import Sample, Settings
-from fmkit.solvers.start import SWEEP
-T = dict(b=1.0, a=1.0, mu=False, warm=0)
+from fmkit.solvers.start import SWEEP, UNSEEN
+
+# Each precision has a Gamma prior of shape ½ and rate ½·(_RATE + n·floor), n being the size of its group.
+_RATE = 0.01
+# The floor under a group's variance, times R·√rank for rows of mean squared norm R. It keeps a factor that has not
+# yet found its signal from collapsing, which a Gibbs sampler would take thousands of sweeps to undo.
+_FLOOR = 0.006
+# A probit's scale grows just as slowly. So its floor starts higher, by this share of the scores' variance, and fades.
+_WARMTH, _COOLING = 0.12, 0.96
 
 
 class Mcmc(Als):
-    """Every Gamma hyper-prior has shape ½ and rate ½. A given `l2` fixes each prior at N(0, 1/(α·l2)) instead.
+    """A given `l2` fixes each prior at N(0, 1/(α·l2)), α being the precision of the noise.
 
-    Features without rows are integrated out: they do not count in their group, and score as its mean.
+    Features without rows are integrated out: they do not count in their group.
     """
 
     def __init__(self, sample: Sample, settings: Settings, model: Model | None = None, state: Any = None) -> None:
@@ -30,10 +37,10 @@ class Mcmc(Als):
         super().__init__(sample, settings, model, state)
 
         # Without groups the mean stays 0, so that a feature that training never saw adds nothing.
-        self.learns_means = (design.groups is not None or T["mu"]) and settings.l2 is None
-        if design.groups is not None and settings.l2 is None:
+        self.learns_means = design.groups is not None and settings.l2 is None
+        if design.groups is not None and self.learns_means:
             self.prior = self.prior._replace(groups=design.groups.copy())
-        self.swept = np.flatnonzero(design.census(sample.order).counts)
+        self.swept = np.flatnonzero(self.census.counts)
         self.unseen = np.flatnonzero(self.model.counts == 0)
         self.sizes = np.bincount(self.prior.groups[self.swept], minlength=self.prior.groups.max() + 1)[:, None]
         self.precisions = np.ones((outputs, len(self.sizes), self.prior.real.shape[1]))
@@ -43,8 +50,8 @@ class Mcmc(Als):
     def _parameter_bytes(self, n_features: int) -> int:
         return super()._parameter_bytes(n_features) + self.draws.size
 
-    def _generator(self) -> np.random.Generator:
-        return np.random.default_rng(np.random.SeedSequence(self.settings.seed, spawn_key=(SWEEP, self.passes)))
+    def _generator(self, stream: int = SWEEP) -> np.random.Generator:
+        return np.random.default_rng(np.random.SeedSequence(self.settings.seed, spawn_key=(stream, self.passes)))
 
     def _next_prior(self, head: int, squared_error: float, generator: np.random.Generator) -> Prior:
         prior, (_, linear, factors), n = self.prior, self.model.parameters.tables, self.sizes
@@ -56,7 +63,7 @@ class Mcmc(Als):
             if fixed:
                 count += int(n.sum()) * np.count_nonzero(prior.precision)
                 squared_error += float((prior.precision * squares).sum())
-            self.noise_precision = generator.gamma((1 + count) / 2, 2 / (1 + squared_error))
+            self.noise_precision = generator.gamma((1 + count) / 2, 2 / (_RATE + squared_error))
         alpha = self.noise_precision
         prior = prior._replace(sigma=np.float32(alpha**-0.5), key=int(generator.integers(2**62)))
         if fixed:
@@ -65,17 +72,24 @@ class Mcmc(Als):
 
         # (λ, μ) are drawn together: λ with μ integrated out, then μ given λ.
         spread = np.maximum(squares - sums**2 / (n + 1), 0) if self.learns_means else squares
-        precision = self.precisions[head] = generator.gamma((T["a"] + n) / 2, 2 / (T["b"] + spread))
+        precision = self.precisions[head] = generator.gamma((1 + n) / 2, 2 / (_RATE + n * self._floor() + spread))
         if self.learns_means:
             noise = generator.standard_normal(sums.shape) / np.sqrt((n + 1) * precision)
             self.means[head] = (sums / (n + 1) + noise) * prior.real
         tables = (precision / alpha).astype(np.float32), self.means[head].astype(np.float32)
         return prior._replace(precision=tables[0], mean=tables[1], strength=prior.strength[:0])
 
+    def _floor(self) -> float:
+        floor = _FLOOR
+        if self.settings.response.loss == "probit" and self.passes < 150:
+            scores = self.sweeper.scores[0, : len(self.labels) : 1 + len(self.labels) // 4096]
+            floor += _WARMTH * _COOLING**self.passes * min(4.0, float(scores.var()))
+        return floor / self.census.mean_square_norm / max(1, self.settings.structure.rank) ** 0.5
+
     def run_pass(self, tick: Callable[[float], None]) -> dict[str, Any]:
         record = super().run_pass(tick)
+        self._fill_unseen()
         if self.draws.wants(self.passes):
-            self._fill_unseen()
             self.draws.keep(self.passes, self.current())
         w, lanes = self.prior.pivots[0], self.prior.pivots[1:]
         record["linear_precision"] = self.precisions[:, :, w].mean(axis=0).tolist()
@@ -92,10 +106,13 @@ class Mcmc(Als):
         return replace(super().current(), noise=np.array([1 / self.noise_precision]))
 
     def _fill_unseen(self) -> None:
-        if self.learns_means:
+        """One draw from each group's prior serves all its unseen features, so their uncertainty reaches predictions."""
+        if self.learns_means and len(self.unseen):
+            noise = self._generator(UNSEEN).standard_normal(self.means.shape) * self.prior.real
+            values = (self.means + noise / np.sqrt(self.precisions)).astype(np.float32)
             _, linear, factors = self.model.parameters.tables
-            means = self.means.astype(np.float32)[:, self.prior.groups[self.unseen]]
-            linear[:, self.unseen, 0], factors[:, self.unseen] = means[:, :, factors.shape[2]], means[:, :, : factors.shape[2]]
+            for head, table in enumerate(values):
+                copy_group_rows(self.unseen, self.prior.groups, table, linear[head], factors[head])
 
     def finish(self) -> tuple[Model, dict[str, Any]]:
         last, state = super().finish()

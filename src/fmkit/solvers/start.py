@@ -12,7 +12,7 @@ from fmkit.model.parameters import Parameters
 from fmkit.solvers.problem import Sample, Settings
 
 # The random streams that one seed feeds.
-SPLIT, FACTORS, SHUFFLE, SWEEP = range(4)
+SPLIT, FACTORS, SHUFFLE, SWEEP, UNSEEN = range(5)
 
 
 def start_model(

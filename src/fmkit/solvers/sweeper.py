@@ -9,7 +9,8 @@ import numpy as np
 from fmkit.kernels import blocks, conditional
 from fmkit.kernels.atomics import QUEUE_SIZE
 from fmkit.kernels.rows import Batch
-from fmkit.kernels.sweep import Caches, Prior, refresh_rows, run_tasks
+from fmkit.kernels.scoring import refresh_rows
+from fmkit.kernels.sweep import Caches, Prior, run_tasks
 from fmkit.kernels.tables import aligned_zeros, padded
 from fmkit.kernels.threads import for_slices, run_together
 from fmkit.kernels.vector import LANES
@@ -115,4 +116,4 @@ def _work_through(tasks: np.ndarray, queue: np.ndarray, model: tuple, system: co
 def _new_system(width: int) -> conditional.System:
     heights = conditional.BATCH, width + 2, conditional.BATCH, conditional.VECTORS
     tables = [aligned_zeros(height, width + LANES) for height in heights]
-    return conditional.System(*tables, aligned_zeros(4, conditional.BATCH), np.zeros(conditional.BATCH, np.uint32))
+    return conditional.System(*tables, aligned_zeros(3, conditional.BATCH))
