@@ -33,7 +33,9 @@ def _show_version(wanted: bool) -> None:
 
 
 @app.callback()
-def _options(version: Annotated[bool, Option("--version", callback=_show_version, help="Show the version.")] = False) -> None:
+def _options(
+    version: Annotated[bool, Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
     """Factorization Machines for regression, classification and ranking."""
 
 

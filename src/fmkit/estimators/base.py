@@ -102,7 +102,15 @@ class BaseFM(BaseEstimator):
             l2 = float(linear), float(factors) / response.scale
         seed = previous.seed if previous else int(check_random_state(self.random_state).randint(2**31))
         settings = Settings(
-            structure, response, seed, threads, self.learning_rate, l2, self.lock_free, 1e6 * self.draw_budget_mb, self.max_iter or 0
+            structure,
+            response,
+            seed,
+            threads,
+            self.learning_rate,
+            l2,
+            self.lock_free,
+            1e6 * self.draw_budget_mb,
+            self.max_iter or 0,
         )
         result = fit(
             solver,
@@ -120,7 +128,7 @@ class BaseFM(BaseEstimator):
             if not valid:
                 raise ValueError(f"{name}={getattr(self, name)!r} is not valid. Use {wanted}.")
 
-        def within(value: Any, kind: type, low: float, high: float = np.finfo(np.float32).max) -> bool:
+        def within(value: Any, kind: type, low: float, high: float = 1e38) -> bool:
             return isinstance(value, kind) and low <= value <= high  # type: ignore[operator]
 
         solvers = ("auto", *catalog.SWEEPING, *catalog.STOCHASTIC)
@@ -200,7 +208,9 @@ class BaseFM(BaseEstimator):
 
     @classmethod
     def _from_content(cls, content: dict[str, Any]) -> Self:
-        values = {name: content[name] for name in Fit.__dataclass_fields__} | {"model": Model.from_state(content["model"])}
+        values: Any = {name: content[name] for name in Fit.__dataclass_fields__} | {
+            "model": Model.from_state(content["model"])
+        }
         encoder = ArrayEncoder.from_state(content["encoder"])
         return cls(**content["settings"])._adopt(encoder, Fit(**values), content["classes"])
 

@@ -22,7 +22,7 @@ def _has_probabilities(estimator: "FMClassifier") -> bool:
 class FMClassifier(ClassifierMixin, BaseFM):
     """A factorization machine for two or more classes, with labels of any kind.
 
-    `loss` is "logistic" (softmax for several classes), "hinge" or "probit" (each class against the rest).
+    `loss` is "logistic" or "probit" (both multinomial for several classes) or "hinge" (each against the rest).
     "auto" means probit under MCMC and ALS, and logistic otherwise. docs/reference.md describes all parameters.
     """
 
@@ -49,7 +49,7 @@ class FMClassifier(ClassifierMixin, BaseFM):
         verbose: bool | None = None,
     ) -> None:
         # scikit-learn reads the parameters from this signature, so it has to list them all again.
-        vars(self).update({name: value for name, value in locals().items() if name != "self"})
+        self.__dict__.update({name: value for name, value in locals().items() if name != "self"})
 
     @property
     def classes_(self) -> np.ndarray:
@@ -105,7 +105,6 @@ class FMClassifier(ClassifierMixin, BaseFM):
         chances = self._model.expect(*self._inputs(X))
         if len(chances) == 1:
             return np.concatenate([1 - chances, chances]).T
-        chances += 1e-300
         return (chances / chances.sum(axis=0)).T
 
     @available_if(_has_probabilities)

@@ -29,7 +29,7 @@ class FMRegressor(RegressorMixin, BaseFM):
             levels = np.unique(y)
             if not 2 <= len(levels) <= MAX_LEVELS:
                 raise ValueError(
-                    f"loss='ordinal' takes 2 to {MAX_LEVELS} distinct ratings, but y has {len(levels)}. Use loss='squared'."
+                    f"loss='ordinal' takes 2 to {MAX_LEVELS} distinct ratings, not {len(levels)}. Use loss='squared'."
                 )
             return Response("ordinal", levels=levels), None
         if np.abs(y).max() > 1e150:

@@ -22,7 +22,9 @@ def check_column(values: Any, rows: int, name: str) -> np.ndarray:
         missing = np.array([not isinstance(value, str) and str(value) in _MISSING for value in column])
     if missing.any():
         row = int(np.argmax(missing))
-        raise ValueError(f"{name} contains NaN, infinity or a missing value ({column[row]}) in row {row}. Drop or fill it.")
+        raise ValueError(
+            f"{name} contains NaN, infinity or a missing value ({column[row]}) in row {row}. Drop or fill it."
+        )
     return column
 
 

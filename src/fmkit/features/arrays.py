@@ -25,8 +25,13 @@ class ArrayEncoder:
         if 0 in shape:
             what = "feature(s)" if shape[0] else "sample(s)"
             raise ValueError(f"Found array with 0 {what} (shape={shape}) while a minimum of 1 is required.")
-        require_memory(64.0 * shape[1], f"X with {shape[1]:,} columns", "Number the columns in use from 0, without gaps.")
-        uses = [np.ones(shape[0]), *(np.bincount(i, minlength=b.height) for b, i in zip(parts[1:], indexes, strict=True))]
+        require_memory(
+            64.0 * shape[1], f"X with {shape[1]:,} columns", "Number the columns in use from 0, without gaps."
+        )
+        uses = [
+            np.ones(shape[0]),
+            *(np.bincount(i, minlength=b.height) for b, i in zip(parts[1:], indexes, strict=True)),
+        ]
         scalings = [Scaling.fit(*pair) for pair in zip(parts, uses, strict=True)]
         scaling = UNSCALED
         if any(each is not UNSCALED for each in scalings):
@@ -39,8 +44,8 @@ class ArrayEncoder:
         parts, indexes = check_parts(X, name)
         if (width := sum(part.width for part in parts)) != self.n_features:
             raise ValueError(
-                f"{name} has {width} features, but fmkit is expecting {self.n_features} features as input. Build it with "
-                f"the columns used in fit; read_libsvm(path, n_features={self.n_features}) does that for a file."
+                f"{name} has {width} features, but fmkit is expecting {self.n_features} features as input. Build it "
+                f"with the columns used in fit; read_libsvm(path, n_features={self.n_features}) does that for a file."
             )
         return self._design(parts, indexes)
 

@@ -36,9 +36,7 @@ class Design:
     fields: np.ndarray | None = None
 
     @classmethod
-    def assemble(
-        cls, parts: list[Matrix], indexes: list[np.ndarray], groups: np.ndarray | None = None
-    ) -> "Design":
+    def assemble(cls, parts: list[Matrix], indexes: list[np.ndarray], groups: np.ndarray | None = None) -> "Design":
         """From a float32 main matrix and blocks, whose columns are numbered one part after the other."""
         main, *blocks = parts
         links = np.empty((main.height, len(blocks)), np.uint32)
@@ -102,8 +100,12 @@ class Design:
         Give that feature the block row's own score as its weight and its q as factors, and all scores stay the same.
         """
         count = self.block_edges[-1]
-        pseudo = Csr(frozen(np.arange(count + 1), np.int64), frozen(self.n_features + np.arange(count), np.uint32), NO_VALUES)
-        return Design(self.rows._replace(blocks=pseudo), self.n_features + count, self.longest + self.rows.links.shape[1])
+        pseudo = Csr(
+            frozen(np.arange(count + 1), np.int64), frozen(self.n_features + np.arange(count), np.uint32), NO_VALUES
+        )
+        return Design(
+            self.rows._replace(blocks=pseudo), self.n_features + count, self.longest + self.rows.links.shape[1]
+        )
 
     def census(self, order: np.ndarray) -> Census:
         counts, uses = np.zeros(self.n_features, np.uint32), np.zeros(self.block_edges[-1], np.uint32)

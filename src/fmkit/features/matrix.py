@@ -33,7 +33,9 @@ def check_matrix(X: Any, name: str = "X") -> Matrix:
     if X.dtype.kind == "c":
         raise ValueError(f"Complex data not supported in {name}. Give the real and imaginary parts as two columns.")
     if X.shape[1] > MAX_FEATURES:
-        raise ValueError(f"{name} has {X.shape[1]:,} columns, above the limit of {MAX_FEATURES:,}. Renumber them from 0.")
+        raise ValueError(
+            f"{name} has {X.shape[1]:,} columns, above the limit of {MAX_FEATURES:,}. Renumber them from 0."
+        )
     if X.format != "csr":
         X = _to_csr(X, name)
     used = max(0, int(X.indptr[-1])) if len(X.indptr) else 0
@@ -45,7 +47,7 @@ def check_matrix(X: Any, name: str = "X") -> Matrix:
 
 def _as_array(X: Any, name: str) -> np.ndarray:
     if np.ma.isMaskedArray(X):
-        X = X.astype(float).filled(np.nan)
+        X = np.ma.filled(X.astype(float), np.nan)
     try:
         return check_array(X, dtype=np.float64, ensure_all_finite=False, ensure_min_features=0, input_name=name)
     except ValueError as error:
@@ -82,17 +84,21 @@ def _compress(dense: np.ndarray) -> Csr:
 def _checked(raw: Csr, shape: tuple[int, int], name: str) -> Matrix:
     values = frozen(raw.values, _float_type(raw.values.dtype))
     csr = Csr(frozen(raw.starts, np.int64), frozen(raw.features).view(np.uint32), values)
-    flags, longest = matrices.inspect_csr(csr, shape[1]) if len(csr.starts) == shape[0] + 1 else (matrices.BAD_STARTS, 0)
+    flags, longest = (
+        matrices.inspect_csr(csr, shape[1]) if len(csr.starts) == shape[0] + 1 else (matrices.BAD_STARTS, 0)
+    )
     if flags & matrices.BAD_STARTS:
         raise ValueError(f"{name} is not a valid CSR matrix: its indptr does not rise from 0 to the number of entries.")
     if flags & matrices.OUT_OF_RANGE:
         row, _ = _first(csr, csr.features >= shape[1])
-        raise ValueError(f"{name} has a column index outside 0..{shape[1] - 1} in row {row}. Fix the index or the shape.")
+        raise ValueError(
+            f"{name} has a column index outside 0..{shape[1] - 1} in row {row}. Fix the index or the shape."
+        )
     if flags & matrices.NOT_FINITE:
         row, position = _first(csr, ~np.isfinite(values))
         raise ValueError(
             f"{name} contains {'NaN' if np.isnan(values[position]) else 'infinity'} in row {row}, column "
-            f"{csr.features[position]}. Replace it (0 means absent), or pass a dataframe, which may have missing values."
+            f"{csr.features[position]}. Replace it (0 means absent), or pass a dataframe, which may have gaps."
         )
     if flags & matrices.UNTIDY:
         tidy = sp.csr_array((values, raw.features, raw.starts), shape=shape, copy=True)

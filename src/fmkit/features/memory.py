@@ -20,4 +20,6 @@ def memory_limit() -> float:
 
 def require_memory(size: float, what: str, remedy: str) -> None:
     if size > memory_limit():
-        raise MemoryError(f"{what} needs {size / 1e9:,.1f} GB, but there are only {memory_limit() / 1e9:,.1f} GB. {remedy}")
+        raise MemoryError(
+            f"{what} needs {size / 1e9:,.1f} GB, but there are only {memory_limit() / 1e9:,.1f} GB. {remedy}"
+        )

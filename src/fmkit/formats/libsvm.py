@@ -196,7 +196,9 @@ def write_libsvm(path: PathLike, X: Any, y: Any, *, qid: Any = None, fields: Any
         text = pl.Series(items.tolist() if items.dtype == object else items).cast(pl.String)
         return text.str.strip_suffix(".0") if items.dtype.kind == "f" else text
 
-    heads = "\n" + text_of("y", y, matrix.height, r"^[^\s:#]+$", "a finite number, or a word without spaces, ':' or '#'")
+    heads = "\n" + text_of(
+        "y", y, matrix.height, r"^[^\s:#]+$", "a finite number, or a word without spaces, ':' or '#'"
+    )
     if qid is not None:
         heads += " qid:" + text_of("qid", qid, matrix.height, r"^\d{1,18}$", "a whole number from 0")
     if fields is not None:
@@ -206,6 +208,8 @@ def write_libsvm(path: PathLike, X: Any, y: Any, *, qid: Any = None, fields: Any
             entries = slice(starts[rows.start], starts[rows.stop])
             tokens = as_text(features[entries]) + ":" + as_text(values[entries])
             tokens = " " + (tokens if fields is None else fields.gather(features[entries]) + tokens)
-            order = np.insert(np.arange(len(tokens)), starts[rows] - entries.start, len(tokens) + np.arange(len(heads[rows])))
+            order = np.insert(
+                np.arange(len(tokens)), starts[rows] - entries.start, len(tokens) + np.arange(len(heads[rows]))
+            )
             text = pl.concat([tokens, heads[rows]]).gather(order).str.join("").item()
             stream.write(text[1:].encode() + b"\n" if text else b"")

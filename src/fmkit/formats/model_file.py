@@ -54,7 +54,7 @@ def _checksum(text: str, tensors: dict[str, np.ndarray]) -> str:
     crc = zlib.crc32(text.encode())
     for name, tensor in sorted(tensors.items()):
         crc = zlib.crc32(f"{name} {tensor.dtype.name} {list(tensor.shape)}".encode(), crc)
-        crc = zlib.crc32(tensor.reshape(-1).view(np.uint8), crc)
+        crc = zlib.crc32(tensor.reshape(-1).view(np.uint8).data, crc)
     return f"{crc:08x}"
 
 

@@ -32,7 +32,9 @@ class Relation(NamedTuple):
 
 
 @kernel
-def summarise(relation: Relation, first: int, stop: int, lane: int, factors: np.ndarray, caches: Caches, h: np.ndarray) -> None:
+def summarise(
+    relation: Relation, first: int, stop: int, lane: int, factors: np.ndarray, caches: Caches, h: np.ndarray
+) -> None:
     """The summaries of block rows [first, stop) for the factors from `lane`, or for w alone if there are none."""
     users, sums, weighted = relation.users, caches.sums, len(caches.root_weights) > 0
     for b in steps(first, stop):

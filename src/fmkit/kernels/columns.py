@@ -4,7 +4,7 @@ import numpy as np
 
 from fmkit.kernels.compilation import kernel
 from fmkit.kernels.loops import steps
-from fmkit.kernels.rows import Batch, span
+from fmkit.kernels.rows import Batch, batch_span, span
 from fmkit.kernels.sweep import Columns
 
 COLOURS = 63
@@ -33,7 +33,7 @@ def colour_features(starts: np.ndarray, rows: np.ndarray, taken: np.ndarray, col
 def fill_columns(batch: Batch, cursors: np.ndarray, columns: Columns) -> None:
     """Transpose the batch. `cursors` holds where each feature's entries go."""
     for i in range(len(batch.starts) - 1):
-        start, stop = np.int64(batch.starts[i]), np.int64(batch.starts[i + 1])
+        start, stop = batch_span(batch, i)
         for p in steps(start, stop):
             at = cursors[batch.features[p]]
             cursors[batch.features[p]] += 1

@@ -7,7 +7,7 @@ import numpy as np
 from fmkit.kernels.compilation import inline, kernel
 from fmkit.kernels.loops import steps
 from fmkit.kernels.losses import normaliser, row_losses, slope
-from fmkit.kernels.rows import LOOKAHEAD, Batch, Rows, gather
+from fmkit.kernels.rows import LOOKAHEAD, Batch, Rows, batch_span, gather
 from fmkit.kernels.special import f32
 from fmkit.kernels.structures import score_row
 from fmkit.kernels.tables import Tables
@@ -27,7 +27,15 @@ class Workspace(NamedTuple):
 
 @inline
 def update_row(
-    structure: Any, rule: Any, tables: Tables, head: int, batch: Batch, start: int, stop: int, memo: np.ndarray, g: float
+    structure: Any,
+    rule: Any,
+    tables: Tables,
+    head: int,
+    batch: Batch,
+    start: int,
+    stop: int,
+    memo: np.ndarray,
+    g: float,
 ) -> None:
     """Move each parameter θ of the row along g·∂score/∂θ + λθ, λ being its feature's penalty per occurrence."""
     linear, factors, bias = tables.linear[head], tables.factors[head], tables.bias
@@ -64,7 +72,7 @@ def descend(
             space.targets[r] = targets[order[done + r]]
             space.weights[r] = weights[order[done + r]] if len(weights) else f32(1)
         for r in steps(0, count):
-            start, stop = np.int64(batch.starts[r]), np.int64(batch.starts[r + 1])
+            start, stop = batch_span(batch, r)
             for head in steps(0, heads):
                 space.scores[head, r] = score_row(structure, tables, head, batch, start, stop, space.memo, head)
             shared = normaliser(loss, space.scores, r)

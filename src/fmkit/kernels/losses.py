@@ -47,7 +47,7 @@ def slope(loss: int, score: float, target: float, head: int, heads: int, shared:
 
 @kernel
 def row_losses(loss: int, scores: np.ndarray, targets: np.ndarray, losses: np.ndarray) -> None:
-    """(s − y)², twice the loss; logistic ln(1 + e^{−ys}); hinge Σ_k max(0, 1 − y_k s_k); softmax ln Σ_k e^{s_k} − s_y."""
+    """(s − y)², twice the loss; logistic ln(1 + e^{−ys}); hinge Σ max(0, 1 − y_k s_k); softmax ln Σ e^{s_k} − s_y."""
     count, heads = len(targets), len(scores)
     if loss == SQUARED:
         for r in range(count):

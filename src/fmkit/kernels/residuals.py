@@ -39,7 +39,14 @@ def _interval(level: Vector, score: Vector, cutpoints: np.ndarray) -> tuple[Vect
 
 @kernel
 def fill_residuals(
-    observed: Observed, first: int, stop: int, bias: float, cutpoints: np.ndarray, key: int, residuals: np.ndarray, totals: np.ndarray
+    observed: Observed,
+    first: int,
+    stop: int,
+    bias: float,
+    cutpoints: np.ndarray,
+    key: int,
+    residuals: np.ndarray,
+    totals: np.ndarray,
 ) -> None:
     """For chunks [first, stop): the residuals e, and totals[chunk] = Σ weight·e and Σ weight·loss.
 
@@ -49,7 +56,11 @@ def fill_residuals(
     for chunk in steps(first, stop):
         sums, losses = splat(0), splat(0)
         for i in steps(chunk * CHUNK, min((chunk + 1) * CHUNK, residuals.shape[1]), LANES):
-            target, weight, score = load(observed.targets, 0, i), load(observed.weights, 0, i), load(observed.scores, 0, i) + bias
+            target, weight, score = (
+                load(observed.targets, 0, i),
+                load(observed.weights, 0, i),
+                load(observed.scores, 0, i) + bias,
+            )
             if len(cutpoints):
                 a, b, sign, below, mass = _interval(target, score, cutpoints)
                 e = if_less(b, -11.0, b, (normal_density(a) - normal_density(b)) / mass)
@@ -67,7 +78,9 @@ def fill_residuals(
 
 
 @kernel
-def cutpoint_terms(observed: Observed, first: int, stop: int, cutpoints: np.ndarray, sums: np.ndarray, totals: np.ndarray) -> None:
+def cutpoint_terms(
+    observed: Observed, first: int, stop: int, cutpoints: np.ndarray, sums: np.ndarray, totals: np.ndarray
+) -> None:
     """totals[chunk, level] = Σ weight·(ln P, A, B, a·A, b·B, A², B², A·B) over the level's rows.
 
     P = Φ(b) − Φ(a) is a row's likelihood, A = φ(a)/P and B = φ(b)/P. They give the gradient and Hessian of Σ ln P.

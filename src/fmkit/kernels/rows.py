@@ -60,6 +60,11 @@ def span(starts: np.ndarray, i: int) -> tuple[int, int]:
 
 
 @inline
+def batch_span(batch: Batch, r: int) -> tuple[int, int]:
+    return np.int64(batch.starts[r]), np.int64(batch.starts[r + 1])  # type: ignore[return-value]
+
+
+@inline
 def value_at(matrix: Csr, position: int) -> float:
     return matrix.values[position] if len(matrix.values) else f32(1)
 

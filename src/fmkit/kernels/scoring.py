@@ -6,7 +6,7 @@ import numpy as np
 
 from fmkit.kernels.compilation import kernel
 from fmkit.kernels.loops import steps
-from fmkit.kernels.rows import Batch, Rows, gather
+from fmkit.kernels.rows import Batch, Rows, batch_span, gather
 from fmkit.kernels.special import normal_cdf
 from fmkit.kernels.structures import score_row
 from fmkit.kernels.tables import Tables
@@ -22,18 +22,25 @@ def score_rows(
         count = gather(rows, order[done:], batch)
         for head in steps(0, len(scores)):
             for r in steps(0, count):
-                start, stop = np.int64(batch.starts[r]), np.int64(batch.starts[r + 1])
+                start, stop = batch_span(batch, r)
                 scores[head, done + r] = score_row(structure, tables, head, batch, start, stop, memo, 0)
         done += count
 
 
 @kernel
 def refresh_rows(
-    batch: Batch, first: int, stop: int, structure: Any, linear: np.ndarray, factors: np.ndarray, sums: np.ndarray, scores: np.ndarray
+    batch: Batch,
+    first: int,
+    stop: int,
+    structure: Any,
+    linear: np.ndarray,
+    factors: np.ndarray,
+    sums: np.ndarray,
+    scores: np.ndarray,
 ) -> None:
     """Each row's score without the bias, and its q unless `sums` has a single row."""
     for i in steps(first, stop):
-        start, end = np.int64(batch.starts[i]), np.int64(batch.starts[i + 1])
+        start, end = batch_span(batch, i)
         scores[i] = structure.forward(linear, factors, batch, start, end, sums, min(i, len(sums) - 1))
 
 

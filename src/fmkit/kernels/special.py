@@ -43,7 +43,9 @@ def rsqrt(builder: Any, x: Any) -> Any:
 def _power_of_two(builder: Any, shifted: Any) -> Any:
     """2^n, given n + 1.5·2^23, whose low bits hold n."""
     whole = _integers(shifted)
-    return builder.bitcast(builder.shl(builder.add(builder.bitcast(shifted, whole), whole(127)), whole(23)), shifted.type)
+    return builder.bitcast(
+        builder.shl(builder.add(builder.bitcast(shifted, whole), whole(127)), whole(23)), shifted.type
+    )
 
 
 @lanewise
@@ -62,7 +64,11 @@ def _polynomial(typing: Any, x: Any, coefficients: Any) -> Any:
         for k in reversed(range(len(coefficients))):
             term = builder.fptrunc(builder.extract_value(args[1], k), ir.FloatType())
             term = broadcast(builder, term) if x == VECTOR else term
-            total = builder.fadd(builder.fmul(total, args[0], flags=["contract"]), term, flags=["contract"]) if total else term
+            total = (
+                builder.fadd(builder.fmul(total, args[0], flags=["contract"]), term, flags=["contract"])
+                if total
+                else term
+            )
         return total
 
     return x(x, coefficients), generate

@@ -96,4 +96,7 @@ def score_row(
     structure: Any, tables: Tables, head: int, batch: Batch, start: int, stop: int, memo: np.ndarray, slot: int
 ) -> float:
     """w0 + Σ_j w_j x_j + the interactions."""
-    return structure.forward(tables.linear[head], tables.factors[head], batch, start, stop, memo, slot) + tables.bias[head, 0]
+    return (
+        structure.forward(tables.linear[head], tables.factors[head], batch, start, stop, memo, slot)
+        + tables.bias[head, 0]
+    )

@@ -63,12 +63,14 @@ class Prior(NamedTuple):
     pivots: np.ndarray  # the columns that hold parameters, w's first
     real: np.ndarray  # one row, with 1 in those columns
     few: int  # features with at most this many rows need no Gram matrix
-    sigma: np.float32  # 1/√α, or 0 for ALS
+    sigma: Any  # float32: 1/√α, or 0 for ALS
     key: int
 
 
 @kernel
-def group_moments(features: np.ndarray, groups: np.ndarray, linear: np.ndarray, factors: np.ndarray, moments: np.ndarray) -> None:
+def group_moments(
+    features: np.ndarray, groups: np.ndarray, linear: np.ndarray, factors: np.ndarray, moments: np.ndarray
+) -> None:
     """moments[g, 0] = Σθ and moments[g, 1] = Σθ² over the group's listed features."""
     width = factors.shape[1]
     for j in features:
@@ -81,7 +83,9 @@ def group_moments(features: np.ndarray, groups: np.ndarray, linear: np.ndarray, 
 
 
 @kernel
-def copy_group_rows(features: np.ndarray, groups: np.ndarray, table: np.ndarray, linear: np.ndarray, factors: np.ndarray) -> None:
+def copy_group_rows(
+    features: np.ndarray, groups: np.ndarray, table: np.ndarray, linear: np.ndarray, factors: np.ndarray
+) -> None:
     """Give each listed feature its group's row of `table`."""
     for j in features:
         for lane in steps(0, factors.shape[1], LANES):
@@ -96,9 +100,17 @@ def _value(values: np.ndarray, p: int) -> float:
 
 @inline
 def _gather_batch(
-    columns: Columns, j: int, start: int, count: int, structure: Any, linear: np.ndarray, factors: np.ndarray, caches: Caches, system: System
+    columns: Columns,
+    j: int,
+    start: int,
+    count: int,
+    structure: Any,
+    linear: np.ndarray,
+    factors: np.ndarray,
+    caches: Caches,
+    system: System,
 ) -> None:
-    """Weighted regressors h = x·(q − x·v, 1) and residuals of `count` rows; adds Σ h·x and Σ h·residual to the Gram matrix."""
+    """The weighted regressors h = x·(q − x·v, 1) of `count` rows. Adds Σ h·x and Σ h·residual to the Gram matrix."""
     h, gram, entries, width = system.regressors, system.gram, system.entries, structure.lanes()
     rows, partners, paired = columns.rows[start:], columns.partners[start:], len(columns.partners) > 0
     for k in steps(0, BATCH, LANES):  # past `count`, x is 0
@@ -142,7 +154,16 @@ def _gather_batch(
 
 @routine
 def _gather(
-    columns: Columns, j: int, start: int, stop: int, structure: Any, linear: np.ndarray, factors: np.ndarray, caches: Caches, system: System, rank: int
+    columns: Columns,
+    j: int,
+    start: int,
+    stop: int,
+    structure: Any,
+    linear: np.ndarray,
+    factors: np.ndarray,
+    caches: Caches,
+    system: System,
+    rank: int,
 ) -> None:
     """Add the entries [start, stop) to the Gram matrix, whose first `rank` rows are wanted."""
     for first in steps(start, stop, BATCH):
@@ -154,7 +175,9 @@ def _gather(
 
 
 @inline
-def _solve(j: int, few: int, paired: bool, linear: np.ndarray, factors: np.ndarray, prior: Prior, system: System) -> None:
+def _solve(
+    j: int, few: int, paired: bool, linear: np.ndarray, factors: np.ndarray, prior: Prior, system: System
+) -> None:
     """Update feature j from its Gram matrix, or from its `few` regressors if that is not 0."""
     vectors, group, width = system.vectors, prior.groups[j], factors.shape[1]
     for lane in steps(0, width + LANES, LANES):
@@ -177,7 +200,15 @@ def _solve(j: int, few: int, paired: bool, linear: np.ndarray, factors: np.ndarr
 
 @routine
 def scatter(
-    columns: Columns, j: int, start: int, stop: int, structure: Any, factors: np.ndarray, change: np.ndarray, slot: int, caches: Caches
+    columns: Columns,
+    j: int,
+    start: int,
+    stop: int,
+    structure: Any,
+    factors: np.ndarray,
+    change: np.ndarray,
+    slot: int,
+    caches: Caches,
 ) -> None:
     """After θ_j has moved by Δ = change[slot]: q += x·Δv and residual −= x·(Δw + (q − x·v)·Δv)."""
     width = structure.lanes()
@@ -194,16 +225,32 @@ def scatter(
 
 @kernel
 def run_tasks(
-    tasks: np.ndarray, queue: np.ndarray, task: int, columns: Columns, structure: Any, linear: np.ndarray, factors: np.ndarray,
-    caches: Caches, prior: Prior, partials: np.ndarray, system: System,
+    tasks: np.ndarray,
+    queue: np.ndarray,
+    task: int,
+    columns: Columns,
+    structure: Any,
+    linear: np.ndarray,
+    factors: np.ndarray,
+    caches: Caches,
+    prior: Prior,
+    partials: np.ndarray,
+    system: System,
 ) -> int:
-    """Work through the queue, resuming `task` unless it is −1. Returns −1 at the end, or a task that is still waiting."""
+    """Work through the queue, resuming `task` unless it is −1. Returns −1 at the end, or a task that must wait."""
     paired, rank = len(columns.partners) > 0, prior.pivots[-1] + 1 if len(prior.pivots) > 1 else 0
     while True:
         task = increment(queue, CLAIMED) if task < 0 else task
         if task >= len(tasks):
             return -1
-        kind, first, second, third, slot, after = tasks[task, 0], tasks[task, 1], tasks[task, 2], tasks[task, 3], tasks[task, 4], tasks[task, 5]
+        kind, first, second, third, slot, after = (
+            tasks[task, 0],
+            tasks[task, 1],
+            tasks[task, 2],
+            tasks[task, 3],
+            tasks[task, 4],
+            tasks[task, 5],
+        )
         if not await_done(queue, after):
             return task
         for c in steps(first, second if kind == WHOLE else first + 1):
@@ -213,7 +260,7 @@ def run_tasks(
             few = stop - start if kind == WHOLE and stop - start <= prior.few else 0
             if not few and kind != SCATTER:
                 clear(system.gram)
-            if kind == WHOLE or kind == GATHER:
+            if kind in (WHOLE, GATHER):
                 _gather(columns, j, start, stop, structure, linear, factors, caches, system, 0 if few else rank)
             if kind == GATHER:
                 clear(partials[slot])
@@ -221,7 +268,7 @@ def run_tasks(
             if kind == SOLVE:  # the parts are added in a fixed order, whichever threads made them
                 for part in steps(slot, slot + third):
                     _add_table(system.gram, partials[part])
-            if kind == WHOLE or kind == SOLVE:
+            if kind in (WHOLE, SOLVE):
                 _solve(j, few, paired, linear, factors, prior, system)
             if kind == SOLVE:
                 clear(partials[slot, :1])

@@ -39,7 +39,9 @@ def _shuffle(builder: Any, value: Any, lanes: list[int]) -> Any:
 
 
 def broadcast(builder: Any, scalar: Any) -> Any:
-    return _shuffle(builder, builder.insert_element(ir.VectorType(scalar.type, LANES)(None), scalar, _I32(0)), [0] * LANES)
+    return _shuffle(
+        builder, builder.insert_element(ir.VectorType(scalar.type, LANES)(None), scalar, _I32(0)), [0] * LANES
+    )
 
 
 def _as_vector(context: Any, builder: Any, value: Any, kind: Any) -> Any:

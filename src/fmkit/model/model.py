@@ -7,7 +7,10 @@ import numpy as np
 from scipy import special
 
 from fmkit.features.design import Design
+from fmkit.kernels.multinomial import multinomial_probit
 from fmkit.kernels.scoring import probit
+from fmkit.kernels.tables import aligned_zeros
+from fmkit.kernels.vector import LANES
 from fmkit.model.parameters import Parameters
 from fmkit.model.scoring import map_scores
 
@@ -63,9 +66,13 @@ class Model:
         if response.loss == "ordinal":
             return self._level_moments(scores, 1)
         if response.loss == "probit":
-            if self.draws == 1:
+            if response.outputs > 1:
+                hazards = aligned_zeros(response.outputs, LANES)
+                multinomial_probit(scores.reshape(self.draws, response.outputs, scores.shape[1]), hazards)
+            elif self.draws == 1:
                 return special.ndtr(self._mean(scores))
-            probit(scores.reshape(-1))
+            else:
+                probit(scores.reshape(-1))
         mean = self._mean(scores)
         if response.loss == "logistic":
             return special.expit(mean) if response.outputs == 1 else special.softmax(mean, axis=0)
@@ -85,7 +92,9 @@ class Model:
         if self.response.loss == "ordinal":
             mean, square = self._level_moments(scores, 2)
             return np.stack([mean, np.sqrt(np.maximum(square - mean**2, 0))])
-        return np.stack([self._expect(scores)[0], self.response.scale * np.sqrt(scores.var(axis=0) + self.noise.mean())])
+        return np.stack(
+            [self._expect(scores)[0], self.response.scale * np.sqrt(scores.var(axis=0) + self.noise.mean())]
+        )
 
     def state(self) -> dict[str, Any]:
         return {**vars(self), "parameters": self.parameters.state(), "response": vars(self.response)}

@@ -28,7 +28,9 @@ def map_scores(
         # Scoring each block row once pays unless the call is small beside the blocks or the model.
         linked = design.linked()
         once = len(design.rows.blocks.features) + 2 * linked.n_features
-        if once < len(rows) * (design.mean_length - linked.mean_length) and (heads * linked.n_features * (1 + structure.width) < _LINKED_FLOATS):
+        if once < len(rows) * (design.mean_length - linked.mean_length) and (
+            heads * linked.n_features * (1 + structure.width) < _LINKED_FLOATS
+        ):
             parameters, design = _with_block_rows(parameters, design, threads), linked
 
     def score(part: slice) -> np.ndarray:
@@ -42,7 +44,10 @@ def map_scores(
         return reduce(scores)
 
     def score_pieces(part: slice) -> list[np.ndarray]:
-        return [score(piece) for piece in split(part.start, part.stop, 1 + heads * (part.stop - part.start) // _SCORES_AT_ONCE)]
+        return [
+            score(piece)
+            for piece in split(part.start, part.stop, 1 + heads * (part.stop - part.start) // _SCORES_AT_ONCE)
+        ]
 
     if len(rows) <= 1:
         return score(slice(0, len(rows)))
@@ -59,7 +64,9 @@ def _with_block_rows(parameters: Parameters, design: Design, threads: int) -> Pa
 
     def fill(heads: slice) -> None:
         for linear, factors in zip(extended.tables.linear[heads], extended.tables.factors[heads], strict=True):
-            refresh_rows(batch, 0, len(batch.starts) - 1, structure.kernel, linear, factors, factors[first:], linear[first:, 0])
+            refresh_rows(
+                batch, 0, len(batch.starts) - 1, structure.kernel, linear, factors, factors[first:], linear[first:, 0]
+            )
 
     for_slices(fill, parameters.heads, len(batch.values) * (1 + structure.width / 16), threads)
     return extended

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import special
 
 from fmkit.features.memory import require_memory
+from fmkit.kernels.multinomial import NODES, fill_latent
 from fmkit.kernels.residuals import CHUNK, Observed, fill_residuals
 from fmkit.kernels.sweep import Prior
 from fmkit.kernels.tables import aligned_zeros
@@ -35,12 +36,14 @@ class Als:
         census = self.census = design.census(sample.order)
         self.sweeper = Sweeper(sample, structure, settings.threads)
         self.model = start_model(sample, settings, census, None, model, self.sweeper.n_features)
-        self.cutpoints = np.zeros(int(response.loss == "probit"))
+        self.cutpoints = np.zeros(int(response.loss == "probit" and response.outputs == 1))
         if response.loss == "ordinal":
             shares = class_shares(sample, len(response.levels))
             self.cutpoints = model.cutpoints[-1] if model else special.ndtri(np.cumsum(shares)[:-1])
 
-        self.observed = Observed(np.zeros_like(self.sweeper.scores), np.zeros_like(self.sweeper.scores), self.sweeper.scores)
+        self.observed = Observed(
+            np.zeros_like(self.sweeper.scores), np.zeros_like(self.sweeper.scores), self.sweeper.scores
+        )
         self.labels, weights = sample.targets[sample.order], sample.chosen_weights()
         self.observed.targets[0, : len(self.labels)] = self.labels
         self.observed.weights[0, : len(self.labels)] = 1 if weights is None else weights
@@ -49,7 +52,7 @@ class Als:
         real = aligned_zeros(1, structure.width + LANES)
         real[0, pivots] = 1
         linear, factors = settings.penalties(census)
-        precision = real * np.float32(factors if np.isscalar(factors) else 1)
+        precision = real * (1 if isinstance(factors, np.ndarray) else factors)
         precision[0, structure.width] = linear
         strength = np.zeros(0, np.float32) if np.isscalar(factors) else np.asarray(factors, np.float32)
         # Starting from the prior and correcting is cheap for few rows, but needs a prior that is not nearly flat.
@@ -71,15 +74,14 @@ class Als:
         """The loss that it reports is that of the parameters before the sweep."""
         (bias, linear, factors), generator = self.model.parameters.tables, self._generator()
         heads, rows, ordinal = len(bias), len(self.labels), self.settings.response.loss == "ordinal"
-        total = 0.0
+        latent = self._latent_classes(generator) if heads > 1 else None
         for head in range(heads):
-            if heads > 1:
-                self.observed.targets[0, :rows] = self.labels == head
+            if latent is not None:
+                self.observed.targets[0] = latent[head]
             self.sweeper.refresh(linear[head], factors[head])
             if ordinal:
                 self.cutpoints = update_cutpoints(self.cutpoints, self.observed, self.settings.threads, generator)
-            key = -1 if generator is None else int(generator.integers(2**62))
-            residual_sum, loss = self._fill_residuals(float(bias[head, 0]), key)
+            residual_sum, loss = self._fill_residuals(float(bias[head, 0]), _key(generator))
             prior = self._next_prior(head, loss, generator)
             if not ordinal:  # whose cutpoints take the place of a bias
                 noise = generator.standard_normal() * float(prior.sigma) * np.sqrt(rows) if generator else 0.0
@@ -87,9 +89,23 @@ class Als:
                 bias[head, 0] += change
                 self.sweeper.residuals -= change
             self.sweeper.sweep(linear[head], factors[head], prior, lambda done: tick((head + done) / heads))  # noqa: B023
-            total += loss
         self.passes += 1
-        return {"train_loss": total / rows}
+        return {"train_loss": (loss if latent is None else float(latent[-1] @ self.observed.weights[0])) / rows}
+
+    def _latent_classes(self, generator: np.random.Generator | None) -> np.ndarray:
+        """For several classes: the targets that each class then regresses on, and a last row of losses."""
+        (bias, linear, factors), key = self.model.parameters.tables, _key(generator)
+        table, winners = aligned_zeros(len(bias) + 1, self.sweeper.scores.size), np.zeros_like(self.sweeper.scores)
+        winners[0, : len(self.labels)] = self.labels
+        for head in range(len(bias)):
+            self.sweeper.refresh(linear[head], factors[head])
+            table[head] = self.sweeper.scores[0] + bias[head, 0]
+
+        def work(part: slice) -> None:
+            fill_latent(table, winners, self.observed.weights, part.start, part.stop, key, aligned_zeros(NODES, LANES))
+
+        for_slices(work, table.shape[1] // LANES, 250 * len(bias), self.settings.threads)
+        return table
 
     def _fill_residuals(self, bias: float, key: int) -> tuple[float, float]:
         totals, cutpoints = np.empty((-(-self.sweeper.scores.size // CHUNK), 2)), self.cutpoints.astype(np.float32)
@@ -108,3 +124,7 @@ class Als:
     def finish(self) -> tuple[Model, dict[str, Any]]:
         model = self.current()
         return replace(model, parameters=model.parameters.copy(n_features=len(model.counts))), {"passes": self.passes}
+
+
+def _key(generator: np.random.Generator | None) -> int:
+    return -1 if generator is None else int(generator.integers(2**62))

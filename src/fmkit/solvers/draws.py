@@ -31,7 +31,7 @@ class Draws:
         one = Parameters.size(settings.structure, settings.response.outputs, n_features)
         if one > settings.draw_budget:
             raise ValueError(
-                f"One draw of this model takes {one / 1e6:,.3g} MB, more than draw_budget_mb={settings.draw_budget / 1e6:g}. "
+                f"One draw takes {one / 1e6:,.3g} MB, more than draw_budget_mb={settings.draw_budget / 1e6:g}. "
                 "Raise draw_budget_mb to hold ten or more, lower the rank, or use solver='adagrad'."
             )
         wanted = kept_sweeps(done + settings.passes, int(settings.draw_budget // one))
@@ -51,7 +51,9 @@ class Draws:
             cutpoints = np.zeros((count, source.cutpoints.shape[1]))
             self._model = replace(source, parameters=parameters, cutpoints=cutpoints, noise=np.zeros(count))
         for target, table in zip(self._model.parameters.tables, source.parameters.tables, strict=True):
-            target[place * outputs : (place + 1) * outputs] = table[draw * outputs : (draw + 1) * outputs, : target.shape[1]]
+            target[place * outputs : (place + 1) * outputs] = table[
+                draw * outputs : (draw + 1) * outputs, : target.shape[1]
+            ]
         self._model.noise[place] = source.noise[draw]
         if source.cutpoints.size:
             self._model.cutpoints[place] = source.cutpoints[draw]

@@ -61,7 +61,7 @@ class Mcmc(Als):
         fixed, count = self.settings.l2 is not None, len(self.labels)
         if self.settings.response.loss == "squared":
             if fixed:
-                count += int(n.sum()) * np.count_nonzero(prior.precision)
+                count += int(n.sum()) * int(np.count_nonzero(prior.precision))
                 squared_error += float((prior.precision * squares).sum())
             self.noise_precision = generator.gamma((1 + count) / 2, 2 / (_RATE + squared_error))
         alpha = self.noise_precision

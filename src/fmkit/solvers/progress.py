@@ -26,7 +26,9 @@ class ProgressBar:
             self._due = float("inf")
             self._bar = _open_bar()
         if self._bar is not None:
-            self._bar.update(0, description=self._label, total=self._total, completed=self._done + fraction, note=self._note)
+            self._bar.update(
+                0, description=self._label, total=self._total, completed=self._done + fraction, note=self._note
+            )
 
     def end_pass(self, record: dict[str, Any]) -> None:
         self._done += 1

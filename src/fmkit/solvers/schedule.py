@@ -1,6 +1,7 @@
 """The plan of a sweep: the data by feature, and tasks that threads can share without changing the result."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -46,7 +47,9 @@ class Schedule:
     parallel: bool  # whether the tasks are worth sharing
 
     @classmethod
-    def plan(cls, batch: Batch, n_features: int, swept: int, rank: int, paired: bool, blocks_follow: bool) -> "Schedule":
+    def plan(
+        cls, batch: Batch, n_features: int, swept: int, rank: int, paired: bool, blocks_follow: bool
+    ) -> "Schedule":
         """Features from `swept` on stand for block rows: they get columns, but no tasks."""
         columns = transpose(batch, n_features, paired=paired)
         count, n_rows = int(np.searchsorted(columns.features, swept)), len(batch.starts) - 1
@@ -95,14 +98,14 @@ class _Planner:
         parts, slot = [], 0
         for c in large:
             bounds = np.linspace(starts[c], starts[c + 1], (starts[c + 1] - starts[c]) // self.part + 1).astype(int)
-            parts.append((c, slot, list(zip(bounds[:-1].tolist(), bounds[1:].tolist(), strict=True))))
+            parts.append((c, slot, list(pairwise(bounds.tolist()))))
             for start, end in parts[-1][2]:
                 self._add(GATHER, c, start, end, slot, after, (end - start) * self.per_entry)
                 slot += 1
         self.slots = max(self.slots, slot)
         goals = np.linspace(work[first], work[stop], max(int(min(cost / 1.5e4, 48)), int(cost / 2e6)) + 2)
         cuts = sorted({first, stop, *np.searchsorted(work, goals[1:-1]).tolist(), *large, *(c + 1 for c in large)})
-        for start, end in zip(cuts[:-1], cuts[1:], strict=True):
+        for start, end in pairwise(cuts):
             if start not in large:
                 self._add(WHOLE, start, end, scatter, 0, after, work[end] - work[start])
         # Tasks finish out of order, so "n are done" is safe only where n counts all tasks before a barrier.

@@ -30,7 +30,9 @@ def start_model(
         model.parameters.tables.bias[:, 0] = _constant_scores(sample, response)
         fresh = np.flatnonzero(counts)
     else:
-        model = replace(previous, parameters=previous.parameters.copy(slots, height), counts=np.maximum(previous.counts, counts))
+        model = replace(
+            previous, parameters=previous.parameters.copy(slots, height), counts=np.maximum(previous.counts, counts)
+        )
         fresh = np.flatnonzero((counts > 0) & (previous.counts == 0))
     spreads = np.zeros((1, structure.width), np.float32)
     spreads[0, structure.lanes] = settings.recipe.spread / census.mean_square_norm**0.25

@@ -30,7 +30,9 @@ class Sweeper:
         self.block_batch = design.block_rows().gathered()
         has_blocks = len(design.block_edges) > 1
         self.paired = design.longest <= 2 and not has_blocks and int(self.batch.starts[-1]) > 0
-        self.schedule = Schedule.plan(self.batch, self.n_features, design.n_features, structure.rank, self.paired, has_blocks)
+        self.schedule = Schedule.plan(
+            self.batch, self.n_features, design.n_features, structure.rank, self.paired, has_blocks
+        )
         self.relations = [self._relation(sample, b) for b in range(len(design.block_edges) - 1)]
 
         weights = sample.chosen_weights()
@@ -63,10 +65,14 @@ class Sweeper:
     def refresh(self, linear: np.ndarray, factors: np.ndarray) -> None:
         """Rebuild the scores and caches from the parameters, so rounding never builds up and a chain can resume."""
         if self.relations:
-            self._forward(self.block_batch, linear, factors, factors[self.first_pseudo :], linear[self.first_pseudo :, 0])
+            self._forward(
+                self.block_batch, linear, factors, factors[self.first_pseudo :], linear[self.first_pseudo :, 0]
+            )
         self._forward(self.batch, linear, factors, self.caches.sums, self.scores[0])
 
-    def _forward(self, batch: Batch, linear: np.ndarray, factors: np.ndarray, sums: np.ndarray, scores: np.ndarray) -> None:
+    def _forward(
+        self, batch: Batch, linear: np.ndarray, factors: np.ndarray, sums: np.ndarray, scores: np.ndarray
+    ) -> None:
         def work(part: slice) -> None:
             memo = sums if len(sums) else self.structure.memo(1)
             refresh_rows(batch, part.start, part.stop, self.structure.kernel, linear, factors, memo, scores)
@@ -86,9 +92,13 @@ class Sweeper:
             for lane in range(0, max(self.structure.width, 1), LANES):
                 self._sweep_block(relation, lane, linear, factors, prior)
 
-    def _sweep_block(self, relation: blocks.Relation, lane: int, linear: np.ndarray, factors: np.ndarray, prior: Prior) -> None:
+    def _sweep_block(
+        self, relation: blocks.Relation, lane: int, linear: np.ndarray, factors: np.ndarray, prior: Prior
+    ) -> None:
         def summarise(part: slice) -> None:
-            blocks.summarise(relation, part.start, part.stop, lane, factors, self.caches, aligned_zeros(conditional.BATCH, LANES))
+            blocks.summarise(
+                relation, part.start, part.stop, lane, factors, self.caches, aligned_zeros(conditional.BATCH, LANES)
+            )
 
         def spread(part: slice) -> None:
             blocks.spread_changes(relation, part.start, part.stop, lane, factors, self.caches)
@@ -106,7 +116,7 @@ class Sweeper:
 def _work_through(tasks: np.ndarray, queue: np.ndarray, model: tuple, system: conditional.System) -> None:
     task = -1
     try:
-        while (task := run_tasks(tasks, queue, task, *model, system)) >= 0:
+        while (task := run_tasks(tasks, queue, task, *(*model, system))) >= 0:
             time.sleep(5e-5)  # another thread holds things up, and may need this core
     except BaseException:
         queue[:] = len(tasks)  # Ctrl-C: let the other threads stop instead of waiting for this one's task
@@ -116,4 +126,4 @@ def _work_through(tasks: np.ndarray, queue: np.ndarray, model: tuple, system: co
 def _new_system(width: int) -> conditional.System:
     heights = conditional.BATCH, width + 2, conditional.BATCH, conditional.VECTORS
     tables = [aligned_zeros(height, width + LANES) for height in heights]
-    return conditional.System(*tables, aligned_zeros(3, conditional.BATCH))
+    return conditional.System._make([*tables, aligned_zeros(3, conditional.BATCH)])
