@@ -5,7 +5,7 @@ from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_random_state
 
@@ -22,6 +22,7 @@ from fmkit.model.parameters import Structure
 from fmkit.model.plain import plain_weights
 from fmkit.solvers import catalog
 from fmkit.solvers.fitting import Fit, fit
+from fmkit.solvers.folding import fold
 from fmkit.solvers.problem import Sample, Settings
 
 MAX_RANK = 4096
@@ -196,6 +197,22 @@ class BaseFM(BaseEstimator):
     def factors_(self) -> np.ndarray:
         """V, features × rank."""
         return self._plain("factors")
+
+    def fold(self, rank: int | None = None, X: Any = None) -> Self:
+        """A new estimator that holds this model as one plain FM of the given rank, for serving and export.
+
+        With X, such as the training rows, it is also fitted to this model's predictions on them. Classifiers
+        and the ordinal loss need that to stay close to the posterior.
+        """
+        model = self._model
+        rank = model.parameters.structure.rank if rank is None else rank
+        # Going on from a folded posterior means ALS, since the chain does not come along.
+        solver = "als" if model.is_posterior else self.solver_
+        folded = clone(self).set_params(rank=rank, solver=solver, loss=model.response.loss)
+        design = None if X is None else self._encoder.design(X)
+        model = fold(model, folded._check_parameters(), design, thread_count(self.n_jobs))
+        result = replace(self._fit, solver=solver, model=model, state={"passes": self.best_iter_})
+        return folded._adopt(self._encoder, result, self._classes)
 
     def save(self, path: PathLike) -> None:
         """Write the model file, which `fmkit.load` opens. An existing file is replaced only on success."""

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import RegressorMixin
+from sklearn.utils.metaestimators import available_if
 
 from fmkit.estimators.base import BaseFM
 from fmkit.estimators.targets import check_numbers, number_values
@@ -44,6 +45,18 @@ class FMRegressor(RegressorMixin, BaseFM):
         if response.loss == "ordinal":
             return number_values(y, response.levels, name)
         return ((y - response.shift) / response.scale).astype(np.float32)
+
+    @property
+    def cutpoints_(self) -> np.ndarray:
+        """Of the ordinal loss: the expected rating is r_0 + Σ_c (r_{c+1} − r_c)·Φ(score − cutpoints_[c])."""
+        if self._model.response.loss != "ordinal":
+            raise AttributeError("Only loss='ordinal' has cutpoints_.")
+        return self._model.cutpoints.mean(axis=0)
+
+    @available_if(lambda self: self.loss == "ordinal")
+    def decision_function(self, X: Any) -> np.ndarray:
+        """The FM's score, before the ordinal loss turns it into a rating."""
+        return self._model.scores(*self._inputs(X))[0]
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """The expected target, never clipped; with `return_std`, also its standard deviation, noise included."""

@@ -50,3 +50,14 @@ def open_output(path: PathLike) -> Iterator[Any]:
                 yield compressed
         else:
             yield stream
+
+
+def check_output(path: PathLike, *inputs: PathLike | None) -> None:
+    """Fail now rather than after the work, and never write over an input."""
+    target = Path(path)
+    if target.is_dir() or not target.parent.is_dir():
+        raise ValueError(f"Cannot write {path}: give a file's name in a folder that exists.")
+    if not os.access(target if target.exists() and not target.is_file() else target.parent, os.W_OK):
+        raise ValueError(f"Cannot write {path}: permission denied. Choose another folder.")
+    if target.is_file() and any(each and Path(each).exists() and target.samefile(each) for each in inputs):
+        raise ValueError(f"{path} is also an input, and would be lost. Choose another name for the output.")

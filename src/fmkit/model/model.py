@@ -50,7 +50,7 @@ class Model:
 
     def expect(self, design: Design, threads: int = 1, order: np.ndarray | None = None) -> np.ndarray:
         """Outputs × rows: the expected target or class probability; the margin under hinge loss."""
-        return map_scores(self.parameters, design, self._expect, threads, order)
+        return map_scores(self.parameters, design, self.link, threads, order)
 
     def expect_with_std(self, design: Design, threads: int = 1) -> np.ndarray:
         """The predictive mean and standard deviation of a regression posterior, noise included."""
@@ -61,7 +61,8 @@ class Model:
             return values.astype(np.float64)
         return values.reshape(self.draws, self.response.outputs, -1).sum(axis=0, dtype=np.float64) / self.draws
 
-    def _expect(self, scores: np.ndarray) -> np.ndarray:
+    def link(self, scores: np.ndarray) -> np.ndarray:
+        """What `expect` makes of float32 heads × rows scores, which it may overwrite."""
         response = self.response
         if response.loss == "ordinal":
             return self._level_moments(scores, 1)
@@ -92,9 +93,7 @@ class Model:
         if self.response.loss == "ordinal":
             mean, square = self._level_moments(scores, 2)
             return np.stack([mean, np.sqrt(np.maximum(square - mean**2, 0))])
-        return np.stack(
-            [self._expect(scores)[0], self.response.scale * np.sqrt(scores.var(axis=0) + self.noise.mean())]
-        )
+        return np.stack([self.link(scores)[0], self.response.scale * np.sqrt(scores.var(axis=0) + self.noise.mean())])
 
     def state(self) -> dict[str, Any]:
         return {**vars(self), "parameters": self.parameters.state(), "response": vars(self.response)}

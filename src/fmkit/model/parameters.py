@@ -1,6 +1,6 @@
 """The shape of an FM and its parameters, with room for heads and for a solver's state."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -79,6 +79,10 @@ class Parameters:
         width = self.structure.width
         bias, linear, factors = self.tables
         return Tables(bias[:, number], linear[:, :, number], factors[:, :, number * width : (number + 1) * width])
+
+    def head(self, number: int) -> "Parameters":
+        """A view of one FM."""
+        return replace(self, tables=Tables(*(table[number : number + 1] for table in self.tables)))
 
     def copy(self, slots: int | None = None, n_features: int | None = None) -> "Parameters":
         """The same weights, cut or padded to `n_features`, with room for `slots`. State of that layout comes along."""

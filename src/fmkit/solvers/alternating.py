@@ -60,6 +60,13 @@ class Als:
         groups = np.zeros(design.n_features, np.int32)
         self.prior = Prior(groups, precision, np.zeros_like(real), strength, pivots, real, few, np.float32(0), 0)
 
+    def centre_prior(self) -> None:
+        """Penalise the distance from the present weights instead of from zero."""
+        weights, count = self.model.parameters.slot(), len(self.prior.groups)
+        mean, precision = (np.repeat(table, count, axis=0) for table in (self.prior.mean, self.prior.precision))
+        mean[:, :-LANES], mean[:, -LANES] = weights.factors[0, :count], weights.linear[0, :count]
+        self.prior = self.prior._replace(groups=np.arange(count, dtype=np.int32), mean=mean, precision=precision)
+
     def _parameter_bytes(self, n_features: int) -> int:
         return 2 * Parameters.size(self.settings.structure, self.settings.response.outputs, n_features)
 

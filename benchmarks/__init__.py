@@ -1,0 +1,1 @@
+"""fmkit and its peers on the same work. See docs/benchmarks.md."""

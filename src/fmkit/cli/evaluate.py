@@ -1,0 +1,35 @@
+"""`fmkit evaluate`"""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from sklearn import metrics
+from sklearn.base import is_classifier
+
+import fmkit
+from fmkit.cli.data import read_labelled
+from fmkit.cli.display import print_table
+from fmkit.estimators.targets import check_numbers, number_values
+
+
+def run(model_path: Path, path: Path, n_jobs: int | None) -> None:
+    model = fmkit.load(model_path).set_params(n_jobs=n_jobs)
+    data = read_labelled(path, model.n_features_in_, n_jobs)
+    print_table([("rows", len(data.y)), *measure(model, data)])
+
+
+def measure(model: Any, data: Any) -> list[tuple[str, float]]:
+    if not is_classifier(model):
+        errors = model.predict(data.X) - check_numbers(data.y, len(data.y), "the target")
+        return [("rmse", float(np.sqrt(np.mean(errors**2)))), ("mae", float(np.abs(errors).mean()))]
+    truth = number_values(data.y, model.classes_, "the target").astype(np.intp)
+    if hasattr(model, "predict_proba"):
+        scores = model.predict_proba(data.X)
+        results = [("log_loss", float(-np.log(scores[np.arange(len(truth)), truth].clip(1e-15)).mean()))]
+    else:
+        scores, results = model.decision_function(data.X), []
+        scores = np.column_stack([-scores, scores]) if scores.ndim == 1 else scores
+    if len(model.classes_) == 2 and 0 < truth.sum() < len(truth):
+        results.append(("auc", float(metrics.roc_auc_score(truth, scores[:, 1]))))
+    return [*results, ("accuracy", float((scores.argmax(axis=1) == truth).mean()))]

@@ -1,0 +1,30 @@
+"""`fmkit inspect`"""
+
+from pathlib import Path
+from typing import Any
+
+import fmkit
+from fmkit.cli.display import label_text, print_table
+
+_CLASSES_SHOWN = 12
+
+
+def run(path: Path) -> None:
+    model = fmkit.load(path)
+    losses = [(f"last {name}", value) for name, value in model.history_[-1].items() if name.endswith("_loss")]
+    print_table([*summary(model), *losses, ("file size", f"{path.stat().st_size / 1e6:,.2f} MB")])
+
+
+def summary(estimator: Any) -> list[tuple[str, Any]]:
+    model = estimator._model
+    rows = [("model", type(estimator).__name__)]
+    if hasattr(estimator, "classes_"):
+        names = [label_text(label) for label in estimator.classes_.tolist()]
+        rows.append(("classes", ", ".join(names[:_CLASSES_SHOWN]) + ", …" * (len(names) > _CLASSES_SHOWN)))
+    kept = f", {model.draws} draws kept" if model.is_posterior else ""
+    return [
+        *rows,
+        ("solver", f"{estimator.solver_}, {model.response.loss} loss, {estimator.best_iter_} passes{kept}"),
+        ("rank", ", ".join(map(str, model.parameters.structure.ranks))),
+        ("features", f"{len(model.counts):,}, of which training saw {int((model.counts > 0).sum()):,}"),
+    ]

@@ -1,0 +1,44 @@
+"""The FM of a given rank whose raw scores lie closest to a model's mean raw score."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from fmkit.model.model import Model
+from fmkit.model.parameters import Parameters, Structure
+
+_POWER_STEPS, _SPARE_DIRECTIONS = 2, 16
+
+
+def project(model: Model, structure: Structure) -> Model:
+    """The mean score of D draws is one FM with V = [V_1 … V_D]/√D. This keeps V's leading singular directions.
+
+    The factors themselves are never averaged: each draw's are defined only up to a rotation.
+    """
+    outputs, weights = model.response.outputs, model.parameters.slot()
+    folded = Parameters.zeros(structure, outputs, model.parameters.n_features)
+    target = folded.slot()
+    for k in range(outputs):
+        target.bias[k], target.linear[k] = weights.bias[k::outputs].mean(), weights.linear[k::outputs].mean(axis=0)
+        if structure.rank and weights.factors.size:
+            factors = _leading_factors(weights.factors[k::outputs], model.counts, structure.rank)
+            target.factors[k, :, : factors.shape[1]] = factors
+    cutpoints = model.cutpoints.mean(axis=0, keepdims=True) if model.cutpoints.size else model.cutpoints
+    return replace(model, parameters=folded, cutpoints=cutpoints, noise=np.zeros(0))
+
+
+def _leading_factors(draws: np.ndarray, counts: np.ndarray, rank: int) -> np.ndarray:
+    """F with FFᵀ ≈ K = mean_d V_d V_dᵀ, by subspace iteration. A feature's errors weigh √(its rows)."""
+    root = counts.astype(np.float32)[:, None] ** 0.25
+
+    def times_k(basis: np.ndarray) -> np.ndarray:
+        weighted = root * basis
+        return sum((draw @ (draw.T @ weighted) for draw in draws), np.zeros_like(weighted)) / len(draws)
+
+    image = np.random.default_rng(0).standard_normal((len(root), rank + _SPARE_DIRECTIONS), np.float32)
+    for _ in range(_POWER_STEPS + 2):
+        basis = np.linalg.qr(root * image)[0]
+        image = times_k(basis)
+    values, vectors = np.linalg.eigh((root * basis).T.astype(np.float64) @ image)
+    kept = np.flatnonzero(values > 1e-6 * max(values[-1], 0))[::-1][:rank]
+    return image @ (vectors[:, kept] / np.sqrt(values[kept])).astype(np.float32)
