@@ -39,7 +39,7 @@ def run(train: Path, rank: int, epochs: int, threads: int, test: str = "", kind:
     command = [sys.executable, "-c", program]
     whole = timed(lambda: printed.append(subprocess.check_output(command, cwd=train.parent, text=True)))
     read = re.search(r"reading problem: ([\d.]+)", printed[0])
-    passes = re.findall(r"%.*\] +\d+ +[\d.]+ +([\d.]+)", printed[0])
+    passes = re.findall(r"%.* \d+ +[\d.]+ +([\d.]+)\n", printed[0])
     return Times(float(read[1]) if read else np.nan, mean(map(float, passes)), whole.seconds)
 
 

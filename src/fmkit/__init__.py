@@ -9,6 +9,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "FMClassifier": "estimators.classifier",
     "FMRegressor": "estimators.regressor",
+    "FrameEncoder": "estimators.encoder",
     "Relational": "features.relational",
     "load": "loading",
     "read_libsvm": "formats.libsvm",

@@ -1,18 +1,23 @@
 """What the regressor and the classifier share: parameters, the course of a fit, and saving."""
 
 from dataclasses import replace
+from functools import cached_property
 from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, clone
+from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_random_state
 
 from fmkit import __version__
+from fmkit.estimators.encoder import FrameEncoder
+from fmkit.estimators.inputs import Encoder, encoder_from_state, fit_schema, reads_as_frame, take_target
+from fmkit.estimators.insight import Insight
 from fmkit.estimators.targets import check_weights
 from fmkit.features.arrays import ArrayEncoder
 from fmkit.features.design import Design
+from fmkit.features.frames.schema import Schema
 from fmkit.formats.files import PathLike
 from fmkit.formats.model_file import write_model
 from fmkit.kernels.rows import NO_VALUES
@@ -20,6 +25,7 @@ from fmkit.kernels.threads import thread_count
 from fmkit.model.model import Model, Response
 from fmkit.model.parameters import Structure
 from fmkit.model.plain import plain_weights
+from fmkit.model.projection import project
 from fmkit.solvers import catalog
 from fmkit.solvers.fitting import Fit, fit
 from fmkit.solvers.folding import fold
@@ -28,12 +34,12 @@ from fmkit.solvers.problem import Sample, Settings
 MAX_RANK = 4096
 
 
-class BaseFM(BaseEstimator):
+class BaseFM(Insight, BaseEstimator):
     """Subclasses say which losses they take and how targets become numbers."""
 
     _losses: dict[str, tuple[str, ...]]  # for each value of `loss`, the losses that it may mean
     _fit: Fit
-    _encoder: ArrayEncoder
+    _encoder: Encoder
 
     def __init__(
         self,
@@ -47,6 +53,8 @@ class BaseFM(BaseEstimator):
         l2: float | tuple[float, float] | None = None,
         early_stopping: bool = True,
         groups: Any = None,
+        columns: dict[str, str] | None = None,
+        history: list[tuple[str, str]] | None = None,
         draw_budget_mb: float = 512,
         warm_start: bool = False,
         n_jobs: int | None = None,
@@ -63,6 +71,8 @@ class BaseFM(BaseEstimator):
         self.l2 = l2
         self.early_stopping = early_stopping
         self.groups = groups
+        self.columns = columns
+        self.history = history
         self.draw_budget_mb = draw_budget_mb
         self.warm_start = warm_start
         self.n_jobs = n_jobs
@@ -70,19 +80,21 @@ class BaseFM(BaseEstimator):
         self.random_state = random_state
         self.verbose = verbose
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, X_val: Any = None, y_val: Any = None) -> Self:
-        """Train on X, a SciPy sparse matrix, a NumPy array or a `Relational`.
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, *, tables: Any = None, X_val: Any = None, y_val: Any = None
+    ) -> Self:
+        """Train on X: a dataframe, a SciPy sparse matrix, a NumPy array or a `Relational`.
 
+        With a dataframe, y may be the name of its target column, and `tables` maps key columns to side tables.
         `X_val` and `y_val` are scored after every pass. Early stopping then keeps the best pass, and all of X trains.
         A fit that fails or is interrupted leaves the estimator as it was.
         """
         structure, threads = self._check_parameters(), thread_count(self.n_jobs)
+        y_val = y if y_val is None and X_val is not None and isinstance(y, str) else y_val
         if (X_val is None) != (y_val is None):
             raise ValueError("X_val and y_val go together. Give both or neither.")
         previous = self._fit if self.warm_start and hasattr(self, "_fit") else None
-        encoder, design = (self._encoder, self._encoder.design(X)) if previous else ArrayEncoder.fit(X, self.groups)
-
-        y = self._check_targets(y, design.n_rows, "y")
+        encoder, design, y = self._read_again(X, y, tables) if previous else self._read_first(X, y, tables)
         weights = self._weigh(y, check_weights(sample_weight, design.n_rows))
         response, classes = (previous.model.response, self._classes) if previous else self._describe(y, weights)
         solver, loss = catalog.choose(self.solver, self._losses[self.loss], structure, response.outputs, design)
@@ -93,8 +105,7 @@ class BaseFM(BaseEstimator):
 
         validation = None
         if X_val is not None:
-            held_out = encoder.design(X_val, "X_val")
-            y_val = self._check_targets(y_val, held_out.n_rows, "y_val")
+            held_out, y_val = self._read(encoder, X_val, y_val, "_val")
             validation, _ = _sample(held_out, self._encode(y_val, response, classes, "y_val"), self._weigh(y_val, None))
 
         l2 = None
@@ -123,6 +134,24 @@ class BaseFM(BaseEstimator):
             verbose=self.verbose,
         )
         return self._adopt(encoder, result, classes)
+
+    def _read_first(self, X: Any, y: Any, tables: Any) -> tuple[Encoder, Design, np.ndarray]:
+        """A new encoder, the design and the checked targets."""
+        if not reads_as_frame(self, X, tables):
+            encoder, design = ArrayEncoder.fit(X, self.groups)
+            return encoder, design, self._check_targets(y, design.n_rows, "y")
+        source, y, ignored = take_target(X, y)
+        y = self._check_targets(y, source.n_rows, "y")
+        return *fit_schema(self, source, y, is_classifier(self), tables, ignored), y
+
+    def _read_again(self, X: Any, y: Any, tables: Any) -> tuple[Encoder, Design, np.ndarray]:
+        encoder = self._schema.with_tables(tables) if tables else self._encoder
+        return encoder, *self._read(encoder, X, y, "")
+
+    def _read(self, encoder: Encoder, X: Any, y: Any, suffix: str) -> tuple[Design, np.ndarray]:
+        design = encoder.design(X, f"X{suffix}", thread_count(self.n_jobs))
+        y = take_target(X, y, f"X{suffix}")[1] if isinstance(y, str) else y
+        return design, self._check_targets(y, design.n_rows, f"y{suffix}")
 
     def _check_parameters(self) -> Structure:
         def require(name: str, valid: Any, wanted: str) -> None:
@@ -160,9 +189,13 @@ class BaseFM(BaseEstimator):
     def _encode(self, y: np.ndarray, response: Response, classes: Any, name: str) -> np.ndarray:
         raise NotImplementedError
 
-    def _adopt(self, encoder: ArrayEncoder, result: Fit, classes: np.ndarray | None) -> Self:
+    def _adopt(self, encoder: Encoder, result: Fit, classes: np.ndarray | None) -> Self:
         self._encoder, self._fit, self._classes = encoder, result, classes
+        for stale in ("_folded", "feature_names_in_"):
+            self.__dict__.pop(stale, None)
         self.n_features_in_ = encoder.n_features
+        if isinstance(encoder, Schema):
+            self.n_features_in_, self.feature_names_in_ = len(encoder.names), np.array(encoder.names, object)
         self.solver_, self.history_ = result.solver, result.history
         self.n_iter_, self.best_iter_ = len(result.history), result.best_iter
         return self
@@ -175,7 +208,32 @@ class BaseFM(BaseEstimator):
 
     def _inputs(self, X: Any) -> tuple[Design, int]:
         """The arguments of the model's scoring methods."""
-        return self._model and self._encoder.design(X), thread_count(self.n_jobs)  # type: ignore[return-value]
+        threads = thread_count(self.n_jobs)
+        return self._model and self._encoder.design(X, "X", threads), threads  # type: ignore[return-value]
+
+    @cached_property
+    def _folded(self) -> Model:  # type: ignore[override]
+        return project(self._model, self._model.parameters.structure) if self._model.is_posterior else self._model
+
+    @property
+    def _schema(self) -> Schema:
+        if not isinstance(self._model and self._encoder, Schema):
+            raise AttributeError("This model was fitted on an array, so it has no named columns and no side tables.")
+        return self._encoder  # type: ignore[return-value]
+
+    @property
+    def encoder_(self) -> FrameEncoder:
+        """For a model of a dataframe: its encoding, whose features `coef_` and `factors_` describe."""
+        return FrameEncoder(columns=self.columns, history=self.history, n_jobs=self.n_jobs)._adopt(self._schema)
+
+    @property
+    def columns_(self) -> dict[str, str]:
+        """For a model of a dataframe: how each column was read."""
+        return self._schema.describe()
+
+    def set_tables(self, tables: dict[str, Any]) -> Self:
+        """Replace side tables without training, so that new keys are scored from their attributes."""
+        return self._adopt(self._schema.with_tables(tables), self._fit, self._classes)
 
     def _plain(self, name: str) -> Any:
         if self._model.is_posterior:
@@ -228,7 +286,7 @@ class BaseFM(BaseEstimator):
         values: Any = {name: content[name] for name in Fit.__dataclass_fields__} | {
             "model": Model.from_state(content["model"])
         }
-        encoder = ArrayEncoder.from_state(content["encoder"])
+        encoder = encoder_from_state(content["encoder"])
         return cls(**content["settings"])._adopt(encoder, Fit(**values), content["classes"])
 
     def __sklearn_tags__(self) -> Any:

@@ -10,6 +10,7 @@ from sklearn.utils.metaestimators import available_if
 
 from fmkit.estimators.base import BaseFM
 from fmkit.estimators.targets import check_column, number_values
+from fmkit.features.design import Design
 from fmkit.model.model import Response
 
 
@@ -40,6 +41,8 @@ class FMClassifier(ClassifierMixin, BaseFM):
         l2: float | tuple[float, float] | None = None,
         early_stopping: bool = True,
         groups: Any = None,
+        columns: dict[str, str] | None = None,
+        history: list[tuple[str, str]] | None = None,
         class_weight: dict[Any, float] | str | None = None,
         draw_budget_mb: float = 512,
         warm_start: bool = False,
@@ -89,11 +92,13 @@ class FMClassifier(ClassifierMixin, BaseFM):
 
     def decision_function(self, X: Any) -> np.ndarray:
         """The score of the second class, or of each class if there are more. For a posterior, Φ⁻¹(mean probability)."""
-        if self._model.is_posterior:
-            scores = special.ndtri(self._model.expect(*self._inputs(X)).clip(1e-300, 1 - 1e-16))
-        else:
-            scores = self._model.scores(*self._inputs(X))
+        scores = self._scores(*self._inputs(X))
         return scores[0] if len(scores) == 1 else scores.T
+
+    def _scores(self, design: Design, threads: int) -> np.ndarray:
+        if self._model.is_posterior:
+            return special.ndtri(self._model.expect(design, threads).clip(1e-300, 1 - 1e-16))
+        return self._model.scores(design, threads)
 
     def predict(self, X: Any) -> np.ndarray:
         scores = self.decision_function(X)

@@ -18,6 +18,8 @@ class ArrayEncoder:
     scaling: Scaling
     groups: np.ndarray | None
 
+    library = "polars"  # of the frames that describe the model
+
     @classmethod
     def fit(cls, X: Any, groups: Any = None) -> tuple["ArrayEncoder", Design]:
         parts, indexes = check_parts(X)
@@ -40,7 +42,7 @@ class ArrayEncoder:
         encoder = cls(shape[1], scaling, _check_groups(groups, parts))
         return encoder, encoder._design(parts, indexes)
 
-    def design(self, X: Any, name: str = "X") -> Design:
+    def design(self, X: Any, name: str = "X", threads: int = 1) -> Design:
         parts, indexes = check_parts(X, name)
         if (width := sum(part.width for part in parts)) != self.n_features:
             raise ValueError(
@@ -55,6 +57,12 @@ class ArrayEncoder:
             scaled.append((self.scaling.between(start, start + part.width) if indexes else self.scaling).apply(part))
             start += part.width
         return Design.assemble(scaled, indexes, self.groups)
+
+    def terms(self) -> tuple[list[str], np.ndarray]:
+        """The names of the groups, or else of the columns, and each feature's number among them."""
+        if self.groups is None:
+            return [f"x{j}" for j in range(self.n_features)], np.arange(self.n_features)
+        return [f"group {number}" for number in range(self.groups.max() + 1)], self.groups
 
     def state(self) -> dict[str, Any]:
         shift, scale = self.scaling.shift, self.scaling.scale

@@ -1,11 +1,12 @@
 """The one form in which solvers and models see data."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fmkit.features.matrix import Matrix
+from fmkit.features.matrix import Matrix, all_values, to_scipy
 from fmkit.kernels.matrices import count_features
 from fmkit.kernels.rows import NO_VALUES, Batch, Csr, Rows, frozen, gather, new_batch
 
@@ -34,6 +35,8 @@ class Design:
     block_edges: tuple[int, ...] = (0,)  # relation b owns the stacked rows block_edges[b] to block_edges[b + 1]
     groups: np.ndarray | None = None
     fields: np.ndarray | None = None
+    averages: tuple[tuple[int, np.ndarray], ...] = ()  # features that stand for the mean of some block rows
+    from_rows: Callable[[np.ndarray], "Design"] | None = None  # rebuilds features that derive from other rows
 
     @classmethod
     def assemble(cls, parts: list[Matrix], indexes: list[np.ndarray], groups: np.ndarray | None = None) -> "Design":
@@ -82,12 +85,19 @@ class Design:
     def gathered(self, order: np.ndarray | None = None) -> Batch:
         """The rows in `order`, or all rows, written out in one batch."""
         order = self.all_rows() if order is None else order
-        entries = round(self.mean_length * self.n_rows)
+        entries = min(round(self.mean_length * self.n_rows), len(order) * self.longest)
         if entries >= 2**32 - 256:
             raise MemoryError(f"{entries:,} non-zeros are too many to sweep. Use solver='adagrad'.")
         batch = new_batch(len(order), entries)
         gather(self.rows, order, batch)
         return batch
+
+    def expanded(self) -> Any:
+        """As a SciPy CSR array."""
+        if self.rows.links.size == 0:
+            return to_scipy(self.rows.main, self.n_features)
+        starts, features, values = self.gathered()
+        return to_scipy(Csr(starts, features[: starts[-1]], values[: starts[-1]]), self.n_features)
 
     def block_rows(self) -> "Design":
         """The stacked blocks as a design of their own."""
@@ -110,8 +120,3 @@ class Design:
     def census(self, order: np.ndarray) -> Census:
         counts, uses = np.zeros(self.n_features, np.uint32), np.zeros(self.block_edges[-1], np.uint32)
         return Census(counts, uses, max(count_features(self.rows, order, uses, counts) / len(order), 0.01))
-
-
-def all_values(csr: Csr) -> np.ndarray:
-    """The values, with the ones written out."""
-    return csr.values if len(csr.values) else np.ones(len(csr.features), np.float32)

@@ -45,6 +45,18 @@ def check_matrix(X: Any, name: str = "X") -> Matrix:
     return _checked(Csr(X.indptr, features, X.data[:used]), X.shape, name)
 
 
+def all_values(csr: Csr) -> np.ndarray:
+    """The values, with the ones written out."""
+    return csr.values if len(csr.values) else np.ones(len(csr.features), np.float32)
+
+
+def to_scipy(csr: Csr, width: int) -> Any:
+    """SciPy sorts in place, so read-only arrays are copied."""
+    starts = csr.starts.astype(np.int32 if len(csr.features) < 2**31 else np.int64)
+    values, features = (np.require(each, requirements="W") for each in (all_values(csr), csr.features.view(np.int32)))
+    return sp.csr_array((values, features, starts), shape=(len(starts) - 1, width))
+
+
 def _as_array(X: Any, name: str) -> np.ndarray:
     if np.ma.isMaskedArray(X):
         X = np.ma.filled(X.astype(float), np.nan)

@@ -14,8 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from fmkit.features.design import all_values
-from fmkit.features.matrix import check_matrix
+from fmkit.features.matrix import all_values, check_matrix
 from fmkit.formats.files import PathLike, open_input, open_output
 from fmkit.kernels import libsvm
 from fmkit.kernels.threads import pool, split, thread_count

@@ -72,7 +72,7 @@ def group_moments(
     features: np.ndarray, groups: np.ndarray, linear: np.ndarray, factors: np.ndarray, moments: np.ndarray
 ) -> None:
     """moments[g, 0] = Σθ and moments[g, 1] = Σθ² over the group's listed features."""
-    width = factors.shape[1]
+    width = moments.shape[2] - LANES
     for j in features:
         sums, squares, v = moments[groups[j], 0], moments[groups[j], 1], factors[j]
         for f in range(width):
@@ -87,10 +87,11 @@ def copy_group_rows(
     features: np.ndarray, groups: np.ndarray, table: np.ndarray, linear: np.ndarray, factors: np.ndarray
 ) -> None:
     """Give each listed feature its group's row of `table`."""
+    width = table.shape[1] - LANES
     for j in features:
-        for lane in steps(0, factors.shape[1], LANES):
+        for lane in steps(0, width, LANES):
             store(factors, j, lane, load(table, groups[j], lane))
-        linear[j, 0] = table[groups[j], factors.shape[1]]
+        linear[j, 0] = table[groups[j], width]
 
 
 @inline

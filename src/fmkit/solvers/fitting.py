@@ -9,6 +9,7 @@ import numpy as np
 
 from fmkit.kernels.randomness import derive_key, shuffle
 from fmkit.model.model import Model
+from fmkit.model.unseen import fill_unseen
 from fmkit.solvers.alternating import Als
 from fmkit.solvers.loop import DivergenceError, Run, Solver, train
 from fmkit.solvers.mcmc import Mcmc
@@ -53,13 +54,11 @@ def fit(
     validation: Sample | None = None,
     previous: Fit | None = None,
     verbose: bool | None = None,
-    without: Callable[[Sample], Sample] = lambda sample: sample,
 ) -> Fit:
     """Train on `sample`, going on from `previous` if given.
 
     Stopping early without `validation` holds some rows out to find the best recipe and number of passes, then trains
     afresh on all rows: no row is wasted, and no id that only the held-out rows have.
-    `without` rebuilds any features of a sample that were derived from rows outside it.
     """
     default_passes = previous.default_passes if previous else DEFAULT_PASSES[name]
     settings = replace(settings, passes=settings.passes or default_passes)
@@ -96,13 +95,15 @@ def fit(
             shown = final = best_attempt(sample, validation)
         elif stop_early and can_split:
             kept, held_out = split(sample, settings.seed)
-            kept = without(kept)
+            if sample.design.from_rows:
+                kept = replace(kept, design=sample.design.from_rows(kept.order))
             shown = best_attempt(kept, replace(held_out, design=kept.design))
             default_passes = shown.run.best_pass
             final = attempt(shown.recipe, sample, None, None, default_passes)
         else:
             shown = final = attempt(recipes[0], sample, validation, None, settings.passes)
     model, state, best_iter = final.result()
+    fill_unseen(model, sample.design)
     return Fit(name, model, state, settings.seed, final.recipe, history + shown.run.history, best_iter, default_passes)
 
 

@@ -116,7 +116,7 @@ class Sweeper:
 def _work_through(tasks: np.ndarray, queue: np.ndarray, model: tuple, system: conditional.System) -> None:
     task = -1
     try:
-        while (task := run_tasks(tasks, queue, task, *(*model, system))) >= 0:
+        while (task := run_tasks(tasks, queue, task, *model, system=system)) >= 0:  # type: ignore[misc]
             time.sleep(5e-5)  # another thread holds things up, and may need this core
     except BaseException:
         queue[:] = len(tasks)  # Ctrl-C: let the other threads stop instead of waiting for this one's task

@@ -1,0 +1,131 @@
+"""How one column is read: its kind, and the parts that encode it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from fmkit.features.frames.cells import Cells, Lists, objects
+from fmkit.features.frames.kinds import WHOLE, infer_kind, split_kind
+from fmkit.features.frames.parts import Ids, Ordered, Part, Piece, Sets, part_from_state
+from fmkit.features.frames.sources import Source
+from fmkit.features.frames.vocabulary import Vocabulary
+
+_DAY = 86_400_000_000  # in microseconds
+_CALENDAR: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "day": lambda ticks: ticks // _DAY,
+    "weekday": lambda ticks: (ticks // _DAY + 3) % 7,
+    "month": lambda ticks: ticks.view("M8[us]").astype("M8[M]").view(np.int64) % 12 + 1,
+    "hour": lambda ticks: ticks % _DAY // (_DAY // 24),
+}
+
+
+@dataclass(frozen=True)
+class Column:
+    """`parts` are named after the view of the cells that they take: "" or, for a time, a field of the calendar."""
+
+    name: str  # in its own frame
+    label: str  # in reports; a side table's columns are called key.name
+    kind: str
+    separator: str | None
+    parts: dict[str, Part]
+
+    @classmethod
+    def fit(
+        cls, source: Source, name: str, label: str, given: Any, is_key: bool, shows_order: Callable[[Cells], bool]
+    ) -> tuple["Column", Cells | Lists]:
+        """Also returns the cells, for `pieces`. A key's ids are all kept, however rare."""
+        if given == "ignore":
+            return cls(name, label, "ignored", None, {}), Cells(label, np.zeros(0))
+        cells = source.cells(name, label)
+        if isinstance(cells, Cells) and cells.values.dtype == object:
+            cells = cells.factorized()
+        kind, separator = split_kind(label, given) if given else ("category" if is_key else infer_kind(cells), None)
+        parts: dict[str, Part] = {}
+        if kind == "set":
+            cells = cells.lists(separator)
+            return cls(name, label, kind, separator, {"": Sets.fit(cells)}), cells
+        if isinstance(cells, Lists):
+            raise ValueError(f"Column {label!r} holds lists, so it cannot be a {kind}. Read it as a set.")
+        if kind in ("category", WHOLE):
+            cells = cells.factorized()
+            vocabulary = Vocabulary.fit(cells, pool=not is_key)
+            # With no id of its own, a column can still tell the rows that have a value from those that do not.
+            if is_key or len(vocabulary.keys) or len(np.unique(vocabulary.slots(cells.keys()))) > 1:
+                parts[""] = Ids(vocabulary)
+        if kind == "number" or (kind == WHOLE and shows_order(cells)):
+            parts["order"] = Ordered.fit(cells)
+        if kind == "time":
+            cells = replace(cells, values=cells.instants()).factorized()
+            parts = _calendar_parts(cells)
+        if kind == WHOLE:
+            kind = " and ".join({"": "category", "order": "number"}[view] for view in parts)
+        return cls(name, label, kind if parts else "ignored, since no value repeats", None, parts), cells
+
+    @property
+    def size(self) -> int:
+        return sum(sum(part.groups) for part in self.parts.values())
+
+    def read(self, source: Source) -> Cells | Lists:
+        cells = source.cells(self.name, self.label) if self.kind == "set" else source.scalars(self.name, self.label)
+        if isinstance(cells, Cells) and source.n_rows > 64 and (self.kind != "number" or cells.values.dtype == object):
+            return cells.factorized()
+        return cells
+
+    def pieces(self, cells: Any) -> list[Piece]:
+        if self.kind == "set":
+            cells = cells.lists(self.separator)
+        if self.kind == "time":
+            cells = replace(cells, values=cells.instants())
+            return [part.piece(_calendar_view(cells, view)) for view, part in self.parts.items()]
+        return [part.piece(cells) for part in self.parts.values()]
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        part = self.parts.get("")
+        if not isinstance(part, Ids):
+            raise ValueError(f"Column {self.label!r} was read as a {self.kind}, so it has no ids.")
+        return part.vocabulary
+
+    def feature_names(self) -> list[str]:
+        prefixes = {view: f"{view} " if view in _CALENDAR else "" for view in self.parts}
+        return [f"{self.label}={prefixes[view]}{each}" for view, part in self.parts.items() for each in part.labels()]
+
+    def describe(self) -> str:
+        sizes = [
+            f"{len(part.knots)} knots"
+            if isinstance(part, Ordered)
+            else f"{len(part.vocabulary.keys):,} {view or 'value'}s"
+            for view, part in self.parts.items()
+        ]
+        return f"{self.kind}: {', '.join(sizes)}" if sizes else self.kind
+
+    def state(self) -> dict[str, Any]:
+        return vars(self) | {"parts": [part.state() | {"view": view} for view, part in self.parts.items()]}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> "Column":
+        return cls(**state | {"parts": {part["view"]: part_from_state(part) for part in state["parts"]}})
+
+
+def _calendar_parts(cells: Cells) -> dict[str, Part]:
+    """A trend over time, and each field of the calendar that varies. The month needs a year to tell from the trend."""
+    trend = Ordered.fit(_calendar_view(cells, "order"))
+    parts: dict[str, Part] = {"order": trend}
+    for view in _CALENDAR if np.ptp(trend.knots) > 366 else [view for view in _CALENDAR if view != "month"]:
+        vocabulary = Vocabulary.fit(_calendar_view(cells, view), pool=True, counts=cells.counts)
+        if len(vocabulary.keys) > 1:
+            parts[view] = Ids(vocabulary)
+    return parts
+
+
+def _calendar_view(cells: Cells, view: str) -> Cells:
+    missing, ticks = np.isnat(cells.values), cells.values.view(np.int64)
+    if view == "order":
+        return replace(cells, values=np.where(missing, np.nan, ticks / _DAY))
+    values = _CALENDAR[view](ticks)
+    if missing.any():
+        values = objects(values.tolist())
+        values[missing] = None
+    return replace(cells, values=values)

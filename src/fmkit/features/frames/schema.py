@@ -1,0 +1,220 @@
+"""The encoder for frames: which columns, side tables and histories make up a row."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from fmkit.features.design import Design
+from fmkit.features.frames import relations
+from fmkit.features.frames.assembly import assemble, first_features, map_columns
+from fmkit.features.frames.columns import Column
+from fmkit.features.frames.order import Signals
+from fmkit.features.frames.relations import Relation
+from fmkit.features.frames.sources import Source, is_frame
+from fmkit.features.frames.vocabulary import FIRST_ID
+from fmkit.features.matrix import Matrix, check_matrix
+from fmkit.features.scaling import UNSCALED
+from fmkit.kernels.rows import Rows, frozen
+
+_HISTORIES_AVERAGED = 500
+
+
+@dataclass(frozen=True)
+class Schema:
+    """Features are numbered column after column: the frame's own, then those of each relation."""
+
+    names: list[str]  # all columns of the frame that was fitted, used or not
+    library: str
+    columns: list[Column]
+    relations: list[Relation]
+
+    scaling = UNSCALED
+
+    @classmethod
+    def fit(
+        cls,
+        source: Source,
+        signals: Signals | None = None,
+        kinds: Mapping[str, str] | None = None,
+        tables: Mapping[str, Any] | None = None,
+        history: Any = None,
+        keys: tuple[str, ...] = (),
+        threads: int = 1,
+    ) -> tuple["Schema", Design]:
+        """The ids of `keys` are all kept, as are those of the columns that tables and histories name."""
+        kinds, pairs = by_name(kinds, "columns"), _check_history(history)
+        opened = {key: relations.open_table(key, table) for key, table in by_name(tables, "tables").items()}
+        keys = (*keys, *opened, *(name for pair in pairs for name in pair))
+        source.require(*keys)
+        if source.n_rows == 0:
+            raise ValueError(f"{source.name} has no rows. Training needs at least one.")
+        _check_kinds(kinds, source, {key: table[0] for key, table in opened.items()}, keys)
+
+        def fit_column(frame: Source, prefix: str, rows: Any, name: str) -> tuple[Column, Any]:
+            given, is_key = kinds.get(prefix + name, kinds.get(name)), frame is source and name in keys
+            shows_order = partial(signals.show_order, rows=rows) if signals else lambda _: False
+            return Column.fit(frame, name, prefix + name, given, is_key, shows_order)
+
+        fitted = map_columns(partial(fit_column, source, "", None), source.names, source.n_rows, threads)
+        columns, cells = {column.name: column for column, _ in fitted}, {column.name: each for column, each in fitted}
+        joined = []
+        for key, (table, ids, slots) in opened.items():
+            rows = relations.first_rows(ids, slots)[ids.row_slots(cells[key])]
+            if (rows < 0).all():
+                raise ValueError(
+                    f"No key of {table.name}, such as {ids.keys[:1].tolist()}, occurs in column {key!r}, which has "
+                    f"{columns[key].vocabulary.keys[:1].tolist()}. Write the ids the same way in both."
+                )
+            attributes = [fit_column(table, f"{key}.", rows, name)[0] for name in table.names if name != key]
+            joined.append(relations.side_table(key, table, ids, slots, attributes))
+        row_slots = {name: columns[name].vocabulary.row_slots(cells[name]) for pair in pairs for name in pair}
+
+        def with_histories(order: Any) -> "Schema":
+            built = [
+                relations.history(columns[a], columns[b], row_slots[a][order], row_slots[b][order]) for a, b in pairs
+            ]
+            return cls(source.names, source.library or "polars", list(columns.values()), joined + built)
+
+        schema = with_histories(slice(None))
+        if schema.n_features == 0:
+            raise ValueError(f"No column of {source.name} can be learned from: {schema.describe()}. Add one that can.")
+        design = schema._design(cells, source.n_rows, threads)
+        if pairs:
+            whole = design
+            design = replace(whole, from_rows=lambda order: with_histories(order)._join(whole.rows, whole.longest))
+        return schema, design
+
+    def design(self, X: Any, name: str = "X", threads: int = 1) -> Design:
+        source = self.source(X, name)
+        used = [column for column in self.columns if column.parts]
+        cells = map_columns(lambda column: column.read(source), used, source.n_rows, threads)
+        return self._design(
+            {column.name: each for column, each in zip(used, cells, strict=True)}, source.n_rows, threads
+        )
+
+    def source(self, X: Any, name: str = "X") -> Source:
+        """An array is taken as the fitted frame's columns, in their order."""
+        if not is_frame(X) and not sp.issparse(X) and np.ndim(array := np.asarray(X, object)) == 2:
+            X = dict(zip(self.names, array.T, strict=True)) if array.shape[1] == len(self.names) else X
+        if not is_frame(X):
+            raise ValueError(f"This model was fitted on a dataframe, so {name} needs its columns: {self.names[:40]}.")
+        source = Source(X, name)
+        source.prepare_to_predict()
+        return source
+
+    def _design(self, cells: dict[str, Any], n_rows: int, threads: int) -> Design:
+        by_column = map_columns(lambda each: each.pieces(cells.get(each.name)), self.columns, n_rows, threads)
+        main, longest = assemble([piece for pieces in by_column for piece in pieces], self._firsts, n_rows, threads)
+        links = np.empty((n_rows, len(self.relations)), np.uint32)
+        for b, relation in enumerate(self.relations):
+            links[:, b] = relation.ids.row_slots(cells[relation.key]) + self._blocks.block_edges[b]
+        return self._join(Rows(main, main, frozen(links)), longest + self._blocks.longest)
+
+    def _join(self, rows: Rows, longest: int) -> Design:
+        return replace(self._blocks, rows=rows._replace(blocks=self._blocks.rows.blocks), longest=longest)
+
+    @cached_property
+    def _firsts(self) -> list[int]:
+        return first_features(self.columns)
+
+    @cached_property
+    def _blocks(self) -> Design:
+        """A design of no rows, with all that designs of this schema share."""
+        parts: list[Matrix] = [check_matrix(sp.csr_array((0, self._firsts[-1]), dtype=np.float32))]
+        averages, first = [], self._firsts[-1]
+        for relation in self.relations:
+            if relation.is_history:
+                rows = np.arange(FIRST_ID, relation.ids.size, 1 + relation.ids.size // _HISTORIES_AVERAGED)
+                averages.append((first, (rows + sum(part.height for part in parts)).astype(np.uint32)))
+            parts.append(relation.block)
+            first += relation.block.width
+        sizes = [size for column in self.all_columns for part in column.parts.values() for size in part.groups]
+        groups = np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)
+        design = Design.assemble(parts, [np.zeros(0, int)] * len(self.relations), groups)
+        return replace(design, fields=self.terms()[1], averages=tuple(averages))
+
+    def with_tables(self, tables: Mapping[str, Any]) -> "Schema":
+        """With other rows in the side tables. Their columns are read as before."""
+        updated = list(self.relations)
+        places = {each.key: b for b, each in enumerate(updated) if not each.is_history}
+        for key, table in by_name(tables, "tables").items():
+            if key not in places:
+                raise ValueError(
+                    f"The model has no table for {key!r}, only for {list(places)}. Fit it afresh with one."
+                )
+            updated[places[key]] = relations.side_table(
+                key, *relations.open_table(key, table), updated[places[key]].columns
+            )
+        return replace(self, relations=updated)
+
+    @cached_property
+    def all_columns(self) -> list[Column]:
+        return [*self.columns, *(column for relation in self.relations for column in relation.columns)]
+
+    @property
+    def n_features(self) -> int:
+        return sum(column.size for column in self.all_columns)
+
+    @property
+    def groups(self) -> Any:
+        return self._blocks.groups
+
+    def find(self, label: str) -> tuple[Column, int]:
+        """A column and its first feature."""
+        first = 0
+        for column in self.all_columns:
+            if column.label == str(label):
+                return column, first
+            first += column.size
+        raise ValueError(f"The model has no column {label!r}, only {[column.label for column in self.all_columns]}.")
+
+    def terms(self) -> tuple[list[str], np.ndarray]:
+        """The names of the columns in use, and each feature's number among them."""
+        used = [column for column in self.all_columns if column.parts]
+        return [each.label for each in used], np.repeat(
+            np.arange(len(used), dtype=np.int32), [each.size for each in used]
+        )
+
+    def feature_names(self) -> list[str]:
+        return [name for column in self.all_columns for name in column.feature_names()]
+
+    def describe(self) -> dict[str, str]:
+        return {column.label: column.describe() for column in self.all_columns}
+
+    def state(self) -> dict[str, Any]:
+        columns, related = [each.state() for each in self.columns], [each.state() for each in self.relations]
+        return {"kind": "frame", "names": self.names, "library": self.library, "columns": columns, "relations": related}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> "Schema":
+        columns, related = map(Column.from_state, state["columns"]), map(Relation.from_state, state["relations"])
+        return cls(state["names"], state["library"], list(columns), list(related))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Schema.from_state, (self.state(),)
+
+
+def by_name(mapping: Any, name: str) -> dict[str, Any]:
+    if mapping is not None and not isinstance(mapping, Mapping):
+        raise ValueError(f"{name} must be a dict with column names as keys, not {type(mapping).__name__}.")
+    return {str(key): value for key, value in (mapping or {}).items()}
+
+
+def _check_history(history: Any) -> list[tuple[str, str]]:
+    pairs = history or []
+    if not isinstance(pairs, list | tuple) or any(isinstance(p, str) or len(p) != 2 or p[0] == p[1] for p in pairs):
+        raise ValueError(f"history={history!r} is not valid. Use pairs of columns, such as [('user', 'item')].")
+    return list(dict.fromkeys((str(key), str(member)) for key, member in pairs))
+
+
+def _check_kinds(kinds: dict[str, str], source: Source, tables: dict[str, Source], keys: tuple[str, ...]) -> None:
+    known = {*source.names, *(label for key, each in tables.items() for n in each.names for label in (n, f"{key}.{n}"))}
+    for name, kind in kinds.items():
+        if name not in known:
+            raise ValueError(f"columns names {name!r}, but the data has only {sorted(known)[:40]}. Check its spelling.")
+        if name in keys and kind != "category":
+            raise ValueError(f"Column {name!r} is a key, so it must be read as a category, not as {kind!r}.")

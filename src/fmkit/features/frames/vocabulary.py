@@ -1,0 +1,102 @@
+"""The ids of one column, numbered."""
+
+from functools import cached_property
+from itertools import repeat
+from typing import Any
+
+import numpy as np
+
+from fmkit.features.frames.cells import Cells, objects
+from fmkit.features.frames.sources import Source
+
+UNKNOWN, MISSING, FIRST_ID = range(3)  # the slots of a vocabulary
+# Ids that occur once teach the model what an unknown id is like, if there are enough of them to learn that from.
+_FEWEST_TO_POOL = 30
+
+
+class Vocabulary:
+    """`keys` are int64, or else Python ints and strings. Key k has slot FIRST_ID + k."""
+
+    def __init__(self, keys: np.ndarray, as_text: bool = False) -> None:
+        self.keys = keys
+        self.as_text = as_text  # whether the column held text, even if all of it spelt whole numbers
+
+    @classmethod
+    def fit(cls, cells: Cells, pool: bool = False, counts: np.ndarray | None = None) -> "Vocabulary":
+        """Whole numbers in their order, and any other ids in the order of their appearance."""
+        keys, counts = cells.keys(), cells.counts if counts is None else counts
+        as_text = cells.values.dtype == object and any(isinstance(value, str) and value for value in cells.values)
+        if keys.dtype == object:
+            totals: dict[Any, int] = {}
+            for key, count in zip(keys.tolist(), counts.tolist(), strict=True):
+                totals[key] = totals.get(key, 0) + count
+            totals.pop(None, None)
+            keys, counts = _narrowest(list(totals)), np.fromiter(totals.values(), np.int64, len(totals))
+        if keys.dtype != object:
+            keys, merged = np.unique(keys, return_inverse=True)
+            counts = np.bincount(merged, counts, len(keys))
+        return cls(keys[counts > (pool and np.count_nonzero(counts == 1) >= _FEWEST_TO_POOL)], as_text)
+
+    @property
+    def size(self) -> int:
+        return FIRST_ID + len(self.keys)
+
+    @cached_property
+    def _slots(self) -> dict[Any, int]:
+        return dict(zip([None, *self.keys.tolist()], range(MISSING, self.size), strict=True))
+
+    @cached_property
+    def _sorted(self) -> tuple[np.ndarray, np.ndarray]:
+        order = np.argsort(self.keys, kind="stable")
+        return self.keys[order], (FIRST_ID + order).astype(np.uint32)
+
+    def slots(self, keys: np.ndarray) -> np.ndarray:
+        if keys.dtype == object or self.keys.dtype == object or len(self.keys) == 0:
+            return np.fromiter(map(self._slots.get, keys.tolist(), repeat(UNKNOWN)), np.uint32, len(keys))
+        known, slots = self._sorted
+        places = np.minimum(known.searchsorted(keys), len(known) - 1)
+        return slots[places] * (known[places] == keys)
+
+    def row_slots(self, cells: Cells) -> np.ndarray:
+        cells = cells.factorized() if cells.n_rows > 64 else cells
+        return cells.per_row(self.slots(cells.keys()))
+
+    def known_slots(self, column: str, ids: Any) -> np.ndarray:
+        cells = Source({column: ids}).scalars(column)
+        slots = self.row_slots(cells)
+        if (slots < FIRST_ID).any():
+            stranger = cells.per_row(cells.values)[slots < FIRST_ID].tolist()[0]
+            raise ValueError(f"The model does not know {stranger!r} in column {column!r}. Use ids that it trained on.")
+        return slots
+
+    def ids(self, slots: np.ndarray) -> np.ndarray:
+        """As the user wrote them."""
+        keys = self.keys[slots - FIRST_ID]
+        return objects([str(key) for key in keys.tolist()]) if self.as_text else keys
+
+    def labels(self) -> list[str]:
+        return ["(unknown)", "(missing)", *map(str, self.keys.tolist())]
+
+    def state(self) -> dict[str, Any]:
+        """Text goes into a tensor of UTF-8 bytes, since a safetensors header is limited to 100 MB."""
+        if self.keys.dtype != object:
+            return {"integers": self.keys, "as_text": self.as_text}
+        texts = [str(key).encode(errors="surrogatepass") for key in self.keys.tolist()]
+        ends = np.cumsum([len(text) for text in texts], dtype=np.int64)
+        return {"text": np.frombuffer(b"".join(texts), np.uint8), "ends": ends, "as_text": self.as_text}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> "Vocabulary":
+        if "integers" in state:
+            return cls(state["integers"].astype(np.int64).reshape(-1), state["as_text"])
+        data, ends = state["text"].tobytes(), state["ends"].tolist()
+        texts = [data[start:end].decode(errors="surrogatepass") for start, end in zip([0, *ends], ends, strict=False)]
+        return cls(Cells("ids", objects(texts)).keys(), state["as_text"])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Vocabulary, (self.keys, self.as_text)  # without the lookup tables
+
+
+def _narrowest(keys: list[Any]) -> np.ndarray:
+    fit = all(type(key) is int and -(2**63) <= key < 2**63 for key in keys)
+    return np.array(keys, np.int64) if fit else objects(keys)

@@ -1,0 +1,113 @@
+"""From a frame's columns to sparse rows. A `piece` is a Csr with a row for each distinct value of one column."""
+
+import numpy as np
+
+from fmkit.kernels.compilation import inline, kernel
+from fmkit.kernels.loops import steps
+from fmkit.kernels.randomness import subkey
+from fmkit.kernels.rows import Csr, span, value_at
+from fmkit.kernels.vector import prefetch
+
+TREND, NO_NUMBER, FIRST_KNOT = range(3)  # the slots of an ordered column
+
+
+@kernel
+def factorize(keys: np.ndarray, table: np.ndarray, codes: np.ndarray, distinct: np.ndarray) -> int:
+    """Number the keys in order of appearance, in a zeroed table of 2^n places. Returns how many, or −1 if too many."""
+    mask, count, last = len(table) - 1, 0, len(keys) - 1
+    for i in range(len(keys)):
+        if count > 4096:
+            prefetch(table, subkey(keys[min(i + 16, last)], 0) & mask)
+        place = subkey(keys[i], 0) & mask
+        while table[place] and distinct[table[place] - 1] != keys[i]:
+            place = (place + 1) & mask
+        if not table[place]:
+            if count == len(distinct):
+                return -1
+            distinct[count] = keys[i]
+            count += 1
+            table[place] = count
+        codes[i] = table[place] - 1
+    return count
+
+
+@kernel
+def tally(codes: np.ndarray, counts: np.ndarray) -> None:
+    for code in codes:
+        counts[code] += 1
+
+
+@inline
+def _put(piece: Csr, filled: int, slot: int, value: float) -> int:
+    piece.features[filled], piece.values[filled] = slot, value
+    return filled + (piece.values[filled] != 0)
+
+
+@kernel
+def place_numbers(numbers: np.ndarray, knots: np.ndarray, centre: float, spread: float, piece: Csr) -> int:
+    """A trend z = (x − centre)/spread, whose growth is logarithmic past 3, and x's shares of the knots around it."""
+    filled = 0
+    for u, x in enumerate(numbers):
+        if np.isnan(x):
+            filled = _put(piece, filled, NO_NUMBER, 1.0)
+        else:
+            z = abs(x - centre) / spread
+            filled = _put(piece, filled, TREND, np.copysign(z if z < 3 else 3 + np.log(min(z, 1e9) - 2), x - centre))
+            low, count = 0, len(knots)
+            while count > 1:
+                low += (count >> 1) * (knots[low + (count >> 1)] <= x)
+                count -= count >> 1
+            inside = low + 1 < len(knots) and x > knots[low]
+            share = (x - knots[low]) / (knots[low + 1] - knots[low]) if inside else 0.0
+            filled = _put(piece, filled, FIRST_KNOT + low, 1 - share)
+            filled = _put(piece, filled, FIRST_KNOT + low + 1, share)
+        piece.starts[u + 1] = filled
+    return filled
+
+
+@kernel
+def place_sets(starts: np.ndarray, slots: np.ndarray, empty: int, seen_in: np.ndarray, piece: Csr) -> int:
+    """Each list's n distinct slots at 1/√n, or the slot `empty`. Slots below 0 are skipped; `seen_in` starts at 0."""
+    filled = 0
+    for u in range(len(starts) - 1):
+        first = filled
+        for p in steps(starts[u], starts[u + 1]):
+            if slots[p] >= 0 and seen_in[slots[p]] != u + 1:
+                seen_in[slots[p]] = u + 1
+                piece.features[filled] = slots[p]
+                filled += 1
+        if filled == first:
+            piece.features[filled] = empty
+            filled += 1
+        piece.values[first:filled] = 1 / np.sqrt(filled - first)
+        piece.starts[u + 1] = filled
+    return filled
+
+
+@kernel
+def group_by(codes: np.ndarray, cursors: np.ndarray, order: np.ndarray) -> None:
+    """A stable counting sort. `cursors` holds where each code's rows go."""
+    for i, code in enumerate(codes):
+        order[cursors[code]] = i
+        cursors[code] += 1
+
+
+@kernel
+def add_lengths(starts: np.ndarray, codes: np.ndarray, lengths: np.ndarray) -> None:
+    """Without codes, row i of the frame is row i of the piece."""
+    for i in range(len(lengths)):
+        start, stop = span(starts, np.int64(codes[i]) if len(codes) else i)
+        lengths[i] += stop - start
+
+
+@kernel
+def append_piece(piece: Csr, codes: np.ndarray, first: int, stop: int, cursors: np.ndarray, rows: Csr) -> None:
+    """Add the piece's entries to rows [first, stop). A piece without `starts` has one entry in each row."""
+    for i in steps(first, stop):
+        u = np.int64(codes[i]) if len(codes) else i
+        start, end = span(piece.starts, u) if len(piece.starts) else (u, u + 1)
+        for p in steps(start, end):
+            rows.features[cursors[i]] = piece.features[p]
+            if len(rows.values):
+                rows.values[cursors[i]] = value_at(piece, p)
+            cursors[i] += 1
