@@ -1,5 +1,6 @@
 """Running two sides in turn and reporting the ratio of their medians."""
 
+import os
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -22,6 +23,7 @@ def case(function: Callable[..., None]) -> Callable[..., None]:
 
 def timed(work: Callable[[], Any], judge: Callable[[Any], float] | None = None, per: int = 1) -> Run:
     """The time of `work` divided by `per`, and what `judge` makes of its value afterwards."""
+    os.sync()  # so that no side waits for the files that the other has written
     started = time.perf_counter()
     value = work()
     return Run((time.perf_counter() - started) / per, judge(value) if judge else None)

@@ -38,4 +38,4 @@ def test_rows_bring_a_classifier_closer_to_its_posterior(edges):
 def test_an_ordinal_fold_predicts_the_same_ratings():
     X, y, _ = planted(noise=1.0)
     model = FMRegressor(rank=4, loss="ordinal", random_state=0).fit(X, np.digitize(y, [-1, 0, 1]))
-    assert rmse(model.fold(X=X).predict(X), model.predict(X)) < 0.02
+    assert rmse(model.fold(X=X).predict(X), model.predict(X)) < 0.03

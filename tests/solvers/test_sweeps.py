@@ -69,7 +69,9 @@ def test_geweke_redrawing_data_and_parameters_in_turn_keeps_the_prior(kind, rows
         noisy = solver.sweeper.scores[0, :rows] + rng.normal(size=rows)
         solver.observed.targets[0, :rows] = noisy > 0 if loss == "probit" else noisy
         solver._fill_residuals(0.0, int(rng.integers(2**62)))
-        prior = solver.prior._replace(sigma=np.float32(1), key=int(rng.integers(2**62)))
+        prior = solver.prior._replace(
+            sigma=np.float32(1), relaxation=np.float32(mcmc.RELAXATION), key=int(rng.integers(2**62))
+        )
         solver.sweeper.sweep(linear[0], factors[0], prior, lambda _: None)
         draws.append(np.column_stack([linear[0, :, 0], factors[0, :, :2]])[: design.n_features])
     draws = 2 * np.array(draws)[:, solver.census.counts > 0]

@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from sklearn import metrics
 from sklearn.base import is_classifier
 
 import fmkit
@@ -31,5 +30,7 @@ def measure(model: Any, data: Any) -> list[tuple[str, float]]:
         scores, results = model.decision_function(data.X), []
         scores = np.column_stack([-scores, scores]) if scores.ndim == 1 else scores
     if len(model.classes_) == 2 and 0 < truth.sum() < len(truth):
-        results.append(("auc", float(metrics.roc_auc_score(truth, scores[:, 1]))))
+        from sklearn.metrics import roc_auc_score  # slow to import
+
+        results.append(("auc", float(roc_auc_score(truth, scores[:, 1]))))
     return [*results, ("accuracy", float((scores.argmax(axis=1) == truth).mean()))]

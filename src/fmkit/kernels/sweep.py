@@ -23,7 +23,7 @@ from fmkit.kernels.conditional import (
 from fmkit.kernels.loops import steps
 from fmkit.kernels.randomness import subkey
 from fmkit.kernels.rows import copy_values, span
-from fmkit.kernels.special import f32
+from fmkit.kernels.special import f32, sqrt
 from fmkit.kernels.vector import LANES, lane_sum, load, prefetch, splat, store
 
 # A task is (kind, first column, stop column or first entry, stop entry, slot, tasks that must be done first).
@@ -65,6 +65,7 @@ class Prior(NamedTuple):
     few: int  # features with at most this many rows need no Gram matrix
     sigma: Any  # float32: 1/√α, or 0 for ALS
     key: int
+    relaxation: Any = np.float32(1)  # ω
 
 
 @kernel
@@ -175,27 +176,37 @@ def _gather(
                 add_outer_products(system.regressors, count, row, lane, system.gram)
 
 
-@inline
-def _solve(
-    j: int, few: int, paired: bool, linear: np.ndarray, factors: np.ndarray, prior: Prior, system: System
+@routine
+def solve_feature(
+    j: int, few: int, paired: bool, first: int, linear: np.ndarray, factors: np.ndarray, prior: Prior, system: System
 ) -> None:
-    """Update feature j from its Gram matrix, or from its `few` regressors if that is not 0."""
-    vectors, group, width = system.vectors, prior.groups[j], factors.shape[1]
+    """Update feature j from its Gram matrix, or from its `few` regressors if that is not 0.
+
+    The system holds w and the factors from lane `first`. By Adler's over-relaxation, θ + ω(θ' − θ) keeps a
+    Gaussian if θ' is drawn with (2 − ω)/ω times its variance.
+    """
+    vectors, group, width = system.vectors, prior.groups[j], len(system.gram) - 2
     for lane in steps(0, width + LANES, LANES):
-        theta = load(factors, j, lane) if lane < width else load(prior.real, 0, lane) * linear[j, 0]
+        column = first + lane if lane < width else factors.shape[1]
+        theta = load(factors, j, column) if lane < width else load(prior.real, 0, column) * linear[j, 0]
         strength = _value(prior.strength, j) if lane < width else f32(1)
         store(vectors, THETA, lane, theta)
         store(vectors, ORIGIN, lane, splat(0) if paired else theta)
-        store(vectors, PRECISION, lane, load(prior.precision, group, lane) * strength)
-        store(vectors, MEAN, lane, load(prior.mean, group, lane))
+        store(vectors, PRECISION, lane, load(prior.precision, group, column) * strength)
+        store(vectors, MEAN, lane, load(prior.mean, group, column))
+    key, sigma = subkey(prior.key + first, j), prior.sigma * sqrt((f32(2) - prior.relaxation) / prior.relaxation)
     if few:
         for k in steps(0, few):
             store(system.regressors, k, width, load(prior.real, 0, width) * system.entries[_X, k])
-        solve_few_rows(system, few, prior.real, subkey(prior.key, j), prior.sigma)
+        solve_few_rows(system, few, prior.real, key, sigma)
     else:
-        solve_gram(system, prior.pivots, subkey(prior.key, j), prior.sigma)
-    for lane in steps(0, width, LANES):
-        store(factors, j, lane, load(vectors, ORIGIN, lane) + load(vectors, STEP, lane))
+        solve_gram(system, prior.pivots, key, sigma)
+    for lane in steps(0, width + LANES, LANES):
+        step, origin = load(vectors, STEP, lane), load(vectors, ORIGIN, lane)
+        step += (step + origin - load(vectors, THETA, lane)) * (prior.relaxation - f32(1))
+        store(vectors, STEP, lane, step)
+        if lane < width:
+            store(factors, j, first + lane, origin + step)
     linear[j, 0] = vectors[ORIGIN, width] + vectors[STEP, width]
 
 
@@ -270,7 +281,7 @@ def run_tasks(
                 for part in steps(slot, slot + third):
                     _add_table(system.gram, partials[part])
             if kind in (WHOLE, SOLVE):
-                _solve(j, few, paired, linear, factors, prior, system)
+                solve_feature(j, few, paired, 0, linear, factors, prior, system)
             if kind == SOLVE:
                 clear(partials[slot, :1])
                 _add_table(partials[slot, :1], system.vectors[STEP:])

@@ -14,13 +14,16 @@ from fmkit.solvers.draws import Draws
 from fmkit.solvers.problem import Sample, Settings
 from fmkit.solvers.start import SWEEP, UNSEEN
 
-# Each precision has a Gamma prior of shape ½ and rate ½·(_RATE + n·floor), n being the size of its group.
-_RATE = 0.01
+# The precision of a group's w has a Gamma prior of shape ½ and rate ½·(_RATE + n·floor), n being the group's size.
+# Those of its factors have shape ½·_POOLING and share a rate that is sampled too, so a small group learns one scale.
+_RATE, _POOLING = 0.001, 8
 # The floor under a group's variance, times R·√rank for rows of mean squared norm R. It keeps a factor that has not
 # yet found its signal from collapsing, which a Gibbs sampler would take thousands of sweeps to undo.
 _FLOOR = 0.006
 # A probit's scale grows just as slowly. So its floor starts higher, by this share of the scores' variance, and fades.
 _WARMTH, _COOLING = 0.12, 0.96
+# Over-relaxed draws cross the posterior sooner and cancel some of each other's noise.
+RELAXATION = 1.5
 
 
 class Mcmc(Als):
@@ -45,6 +48,7 @@ class Mcmc(Als):
         self.sizes = np.bincount(self.prior.groups[self.swept], minlength=self.prior.groups.max() + 1)[:, None]
         self.precisions = np.ones((outputs, len(self.sizes), self.prior.real.shape[1]))
         self.means = state["means"].copy() if state and self.learns_means else np.zeros_like(self.precisions)
+        self.rates = state["rates"].copy() if state else np.full(self.precisions.shape[:2], _RATE)
         self.noise_precision = 1.0
 
     def _parameter_bytes(self, n_features: int) -> int:
@@ -65,14 +69,19 @@ class Mcmc(Als):
                 squared_error += float((prior.precision * squares).sum())
             self.noise_precision = generator.gamma((1 + count) / 2, 2 / (_RATE + squared_error))
         alpha = self.noise_precision
-        prior = prior._replace(sigma=np.float32(alpha**-0.5), key=int(generator.integers(2**62)))
+        prior = prior._replace(
+            sigma=np.float32(alpha**-0.5), key=int(generator.integers(2**62)), relaxation=np.float32(RELAXATION)
+        )
         if fixed:
             self.precisions[head] = alpha * prior.precision
             return prior
 
         # (λ, μ) are drawn together: λ with μ integrated out, then μ given λ.
         spread = np.maximum(squares - sums**2 / (n + 1), 0) if self.learns_means else squares
-        precision = self.precisions[head] = generator.gamma((1 + n) / 2, 2 / (_RATE + n * self._floor() + spread))
+        lanes, shapes, rates = prior.pivots[1:], np.ones(spread.shape), np.full(spread.shape, _RATE)
+        shapes[:, lanes], rates[:, lanes] = _POOLING, self.rates[head, :, None]
+        precision = self.precisions[head] = generator.gamma((shapes + n) / 2, 2 / (rates + n * self._floor() + spread))
+        self.rates[head] = generator.gamma(1 + len(lanes) * _POOLING / 2, 2 / (1 + precision[:, lanes].sum(axis=1)))
         if self.learns_means:
             noise = generator.standard_normal(sums.shape) / np.sqrt((n + 1) * precision)
             self.means[head] = (sums / (n + 1) + noise) * prior.real
@@ -117,4 +126,4 @@ class Mcmc(Als):
     def finish(self) -> tuple[Model, dict[str, Any]]:
         last, state = super().finish()
         state |= {"current": last.parameters.state(), "cutpoints": last.cutpoints, "means": self.means}
-        return self.draws.posterior(last), state | {"kept": self.draws.sweeps}
+        return self.draws.posterior(last), state | {"rates": self.rates, "kept": self.draws.sweeps}

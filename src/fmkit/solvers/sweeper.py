@@ -59,8 +59,9 @@ class Sweeper:
         features = transpose(design.block_rows().gathered(used), design.n_features)
         if len(features.values) == 0:
             features = features._replace(values=np.ones(len(features.rows), np.float32))
-        summaries = aligned_zeros(len(used), blocks.SUMMARY_ROWS, LANES)
-        return blocks.Relation(users, features, summaries, aligned_zeros(len(used), blocks.ACTIVE_COLUMNS))
+        return blocks.Relation(
+            users, features, *(aligned_zeros(len(used), n, LANES) for n in (LANES, blocks.STATE_ROWS))
+        )
 
     def refresh(self, linear: np.ndarray, factors: np.ndarray) -> None:
         """Rebuild the scores and caches from the parameters, so rounding never builds up and a chain can resume."""
@@ -103,12 +104,14 @@ class Sweeper:
         def spread(part: slice) -> None:
             blocks.spread_changes(relation, part.start, part.stop, lane, factors, self.caches)
 
-        used = len(relation.active)
+        used, columns, width = len(relation.states), relation.features, min(LANES, self.structure.width)
         for_slices(summarise, used, 100 + 8 * self.n_rows / used, self.threads)
-        if lane == 0:
-            blocks.sweep_block_weights(relation, linear, prior)
-        for factor in range(lane, min(lane + LANES, self.structure.rank)):
-            blocks.sweep_block_factor(relation, factor, factors, prior)
+        pivots = np.concatenate([[width], np.arange(min(LANES, self.structure.rank - lane))]).astype(np.int64)
+        model = lane, linear, factors, prior._replace(pivots=pivots), _new_system(width)
+        cost = 500 + 15 * len(columns.rows) / max(1, len(columns.features))
+        for_slices(
+            lambda part: blocks.sweep_block(relation, part.start, part.stop, *model), len(columns.features), cost, 1
+        )
         if relation is not self.relations[-1] or lane + LANES < self.structure.width:
             for_slices(spread, used, 20 + 5 * self.n_rows / used, self.threads)
 
