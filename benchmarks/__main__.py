@@ -7,7 +7,7 @@ import tempfile
 from importlib import import_module
 from pathlib import Path
 
-SUITES = ("stochastic", "sweeps", "accuracy")
+SUITES = ("stochastic", "sweeps", "accuracy", "frames")
 
 
 def main() -> None:

@@ -119,3 +119,22 @@ class Data:
         ]
         X = fmkit.Relational(None, zip(blocks, ids.T, strict=True))
         return Split(X[:cut], y[:cut], X[cut:], y[cut:], np.repeat(range(4), [*sizes, *sizes[::-1]]))
+
+    def frames(self, name: str, target: str) -> Split:
+        train, test = self.tables(name)
+        return Split(train.drop(target), train[target].to_numpy(), test.drop(target), test[target].to_numpy())
+
+    def ml100k(self) -> tuple[Split, dict[str, pl.DataFrame]]:
+        """Fold u1 with each rating's day, and the user and item tables."""
+
+        def read(name: str, *columns: str) -> pl.DataFrame:
+            options = {"separator": "|" if name.startswith("u.") else "\t", "encoding": "latin1", "quote_char": None}
+            path = self.path(f"ml-100k/{name}")
+            return pl.read_csv(path, has_header=False, new_columns=columns, infer_schema_length=None, **options)
+
+        train, test = (read(name, "user", "item", "rating", "time") for name in ("u1.base", "u1.test"))
+        X, X_test = (each.select("user", "item", day=pl.from_epoch("time").dt.date()) for each in (train, test))
+        items = read("u.item", "item", "title", "released", "video", "url").drop("title", "video", "url")
+        items = items.with_columns(pl.col("released").str.to_date("%d-%b-%Y"))
+        tables = {"user": read("u.user", "user", "age", "sex", "job", "zip"), "item": items}
+        return Split(X, train["rating"].to_numpy(), X_test, test["rating"].to_numpy()), tables

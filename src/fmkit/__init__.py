@@ -19,6 +19,8 @@ __all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
+    if name == "plots":
+        return import_module(f"fmkit.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'fmkit' has no attribute {name!r}")
     value = globals()[name] = getattr(import_module(f"fmkit.{_HOMES[name]}"), name)

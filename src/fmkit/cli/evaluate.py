@@ -1,20 +1,19 @@
 """`fmkit evaluate`"""
 
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from sklearn.base import is_classifier
 
 import fmkit
-from fmkit.cli.data import read_labelled
+from fmkit.cli.data import Reader
 from fmkit.cli.display import print_table
 from fmkit.estimators.targets import check_numbers, number_values
 
 
-def run(model_path: Path, path: Path, n_jobs: int | None) -> None:
-    model = fmkit.load(model_path).set_params(n_jobs=n_jobs)
-    data = read_labelled(path, model.n_features_in_, n_jobs)
+def run(options: dict[str, Any]) -> None:
+    model = fmkit.load(options["model"]).set_params(n_jobs=options["n_jobs"])
+    data: Any = Reader.from_options(options).for_model(options["data"], model, True, options["target"])
     print_table([("rows", len(data.y)), *measure(model, data)])
 
 

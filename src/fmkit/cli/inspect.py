@@ -1,6 +1,5 @@
 """`fmkit inspect`"""
 
-from pathlib import Path
 from typing import Any
 
 import fmkit
@@ -9,8 +8,8 @@ from fmkit.cli.display import label_text, print_table
 _CLASSES_SHOWN = 12
 
 
-def run(path: Path) -> None:
-    model = fmkit.load(path)
+def run(options: dict[str, Any]) -> None:
+    model, path = fmkit.load(options["model"]), options["model"]
     losses = [(f"last {name}", value) for name, value in model.history_[-1].items() if name.endswith("_loss")]
     print_table([*summary(model), *losses, ("file size", f"{path.stat().st_size / 1e6:,.2f} MB")])
 
@@ -27,4 +26,5 @@ def summary(estimator: Any) -> list[tuple[str, Any]]:
         ("solver", f"{estimator.solver_}, {model.response.loss} loss, {estimator.best_iter_} passes{kept}"),
         ("rank", ", ".join(map(str, model.parameters.structure.ranks))),
         ("features", f"{len(model.counts):,}, of which training saw {int((model.counts > 0).sum()):,}"),
+        *((f"column {name}", reading) for name, reading in getattr(estimator, "columns_", {}).items()),
     ]

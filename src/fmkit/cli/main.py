@@ -3,8 +3,9 @@
 import os
 import sys
 from enum import StrEnum
+from importlib import import_module
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -21,9 +22,19 @@ class Task(StrEnum):
     classification = "classification"
 
 
-Data = Annotated[Path, Argument(help="A libsvm or libffm file; .gz too.", show_default=False)]
+Data = Annotated[Path, Argument(help="A CSV, TSV, Parquet, libsvm or libffm file; .gz too.", show_default=False)]
 ModelFile = Annotated[Path, Argument(help="A model that `fmkit train` or `.save()` wrote.", show_default=False)]
 Jobs = Annotated[int | None, Option("--n-jobs", "-j", help="Threads; all cores if not given.")]
+Target = Annotated[str | None, Option(help="The column of a table that is predicted.")]
+Separator = Annotated[str | None, Option(help="Between cells; from the first line if not given.")]
+Encoding = Annotated[str, Option(help="Of text tables, such as latin-1.")]
+Header = Annotated[bool, Option(help="Whether the first line names the columns.")]
+Names = Annotated[
+    list[str] | None, Option(metavar="[KEY=]A,B,…", help="Columns of a file, or side table, with no header.")
+]
+SkipRows = Annotated[int, Option(min=0, help="Lines above the header.")]
+Decimal = Annotated[str | None, Option(help=". or , in numbers; the other one may then group thousands.")]
+DateFormat = Annotated[str | None, Option(help="Such as %d/%m/%Y, where dates could be read in two ways.")]
 
 
 def _show_version(wanted: bool) -> None:
@@ -43,6 +54,12 @@ def _options(
 def train(
     data: Data,
     output: Annotated[Path, Option("--output", "-o", help="Where to save the model.")] = Path("model.fm"),
+    target: Target = None,
+    table: Annotated[list[str] | None, Option(metavar="KEY=FILE", help="A side table, joined on its key.")] = None,
+    column: Annotated[list[str] | None, Option(metavar="NAME=KIND", help="category, number, time or set:|")] = None,
+    ignore: Annotated[list[str] | None, Option(metavar="A,B,…", help="Columns to leave out.")] = None,
+    history: Annotated[list[str] | None, Option(metavar="KEY,MEMBER", help="SVD++ features: user,item.")] = None,
+    list_separator: Annotated[str | None, Option(help="Text columns that hold it are sets, as with A|B.")] = None,
     task: Annotated[Task, Option(help="auto: classes if the labels are text, two values or 0, 1, 2, …")] = Task.auto,
     validation: Annotated[Path | None, Option(help="A file to score after each pass and to stop early on.")] = None,
     rank: Annotated[int, Option(help="Factors per feature.")] = 16,
@@ -57,12 +74,16 @@ def train(
     n_jobs: Jobs = None,
     random_state: Annotated[int, Option("--random-state", "--seed", help="The same seed gives the same model.")] = 0,
     verbose: Annotated[bool, Option("--verbose", "-v", help="Print a line for each pass.")] = False,
+    separator: Separator = None,
+    encoding: Encoding = "utf-8",
+    header: Header = True,
+    names: Names = None,
+    skip_rows: SkipRows = 0,
+    decimal: Decimal = None,
+    date_format: DateFormat = None,
 ) -> None:
     """Train a model and save it."""
-    settings = {name: value for name, value in locals().items() if name not in ("data", "output", "task", "validation")}
-    from fmkit.cli.train import run
-
-    run(data, output, task.value, validation, settings | {"verbose": verbose or None})
+    _run("train", locals())
 
 
 @app.command()
@@ -72,36 +93,52 @@ def predict(
     output: Annotated[Path | None, Option("--output", "-o", help="A file to write instead of standard output.")] = None,
     labels: Annotated[bool, Option("--labels", help="For classes: the label instead of the probabilities.")] = False,
     std: Annotated[bool, Option("--std", help="For MCMC regression: the standard deviation too.")] = False,
+    append: Annotated[bool, Option("--append", help="Write a table's own columns before the predictions.")] = False,
     n_jobs: Jobs = None,
+    separator: Separator = None,
+    encoding: Encoding = "utf-8",
+    header: Header = True,
+    names: Names = None,
+    skip_rows: SkipRows = 0,
+    decimal: Decimal = None,
+    date_format: DateFormat = None,
 ) -> None:
     """Predict each row: the value, the probability of the second class, or that of each of several classes."""
-    from fmkit.cli.predict import run
-
-    run(model, data, output, labels, std, n_jobs)
+    _run("predict", locals())
 
 
 @app.command()
-def evaluate(model: ModelFile, data: Data, n_jobs: Jobs = None) -> None:
+def evaluate(
+    model: ModelFile,
+    data: Data,
+    target: Target = None,
+    n_jobs: Jobs = None,
+    separator: Separator = None,
+    encoding: Encoding = "utf-8",
+    header: Header = True,
+    names: Names = None,
+    skip_rows: SkipRows = 0,
+    decimal: Decimal = None,
+    date_format: DateFormat = None,
+) -> None:
     """Measure a model on labelled data."""
-    from fmkit.cli.evaluate import run
-
-    run(model, data, n_jobs)
+    _run("evaluate", locals())
 
 
 @app.command()
 def inspect(model: ModelFile) -> None:
     """Describe a saved model."""
-    from fmkit.cli.inspect import run
-
-    run(model)
+    _run("inspect", locals())
 
 
 @app.command()
 def demo() -> None:
-    """Train on 100,000 real film ratings and compare with the linear model."""
-    from fmkit.cli.demo import run
+    """Train on a raw table of 100,000 film ratings and compare with the linear model."""
+    _run("demo", {})
 
-    run()
+
+def _run(command: str, options: dict[str, Any]) -> None:
+    import_module(f"fmkit.cli.{command}").run(options)
 
 
 def main() -> None:

@@ -1,7 +1,5 @@
 """`fmkit predict`"""
 
-import sys
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,21 +7,27 @@ import polars as pl
 from sklearn.base import is_classifier
 
 import fmkit
+from fmkit.cli.data import Reader
 from fmkit.cli.display import label_text
-from fmkit.formats.files import check_output, open_output
-from fmkit.formats.libsvm import read_libsvm
+from fmkit.formats.files import check_output
+from fmkit.formats.tables import write_table
 
 
-def run(model_path: Path, path: Path, output: Path | None, labels: bool, std: bool, n_jobs: int | None) -> None:
-    if output:
-        check_output(output, path, model_path)
-    model = fmkit.load(model_path).set_params(n_jobs=n_jobs)
-    table = pl.DataFrame(predictions(model, read_libsvm(path, model.n_features_in_, n_jobs=n_jobs).X, labels, std))
-    if output is None:
-        sys.stdout.write(table.write_csv(include_header=table.width > 1))
-        return
-    with open_output(output) as stream:
-        table.write_csv(stream, include_header=table.width > 1)
+def run(options: dict[str, Any]) -> None:
+    if options["output"]:
+        check_output(options["output"], options["data"], options["model"])
+    model = fmkit.load(options["model"]).set_params(n_jobs=options["n_jobs"])
+    data = Reader.from_options(options).for_model(options["data"], model, False)
+    table = pl.DataFrame(predictions(model, data.X, options["labels"], options["std"]))
+    if options["append"]:
+        if data.cells is None:
+            raise ValueError("--append is for tables, and this model reads libsvm text. Leave it out.")
+        if taken := set(table.columns) & set(data.cells.columns):
+            raise ValueError(
+                f"{options['data']} has a column {taken.pop()!r} already. Rename it, or leave out --append."
+            )
+        table = data.cells.hstack(table)
+    write_table(table, options["output"], header=data.cells is not None or table.width > 1)
 
 
 def predictions(model: Any, X: Any, labels: bool, std: bool) -> dict[str, Any]:

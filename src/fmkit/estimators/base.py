@@ -1,7 +1,6 @@
 """What the regressor and the classifier share: parameters, the course of a fit, and saving."""
 
 from dataclasses import replace
-from functools import cached_property
 from numbers import Integral, Real
 from typing import Any, Self
 
@@ -25,7 +24,6 @@ from fmkit.kernels.threads import thread_count
 from fmkit.model.model import Model, Response
 from fmkit.model.parameters import Structure
 from fmkit.model.plain import plain_weights
-from fmkit.model.projection import project
 from fmkit.solvers import catalog
 from fmkit.solvers.fitting import Fit, fit
 from fmkit.solvers.folding import fold
@@ -210,10 +208,6 @@ class BaseFM(Insight, BaseEstimator):
         """The arguments of the model's scoring methods."""
         threads = thread_count(self.n_jobs)
         return self._model and self._encoder.design(X, "X", threads), threads  # type: ignore[return-value]
-
-    @cached_property
-    def _folded(self) -> Model:  # type: ignore[override]
-        return project(self._model, self._model.parameters.structure) if self._model.is_posterior else self._model
 
     @property
     def _schema(self) -> Schema:

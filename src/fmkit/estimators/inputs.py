@@ -49,5 +49,5 @@ def fit_schema(
     estimator: Any, source: Source, target: np.ndarray | None, classes: bool, tables: Any, ignored: list[str]
 ) -> tuple[Schema, Design]:
     signals = None if target is None else Signals(target, classes)
-    kinds = by_name(estimator.columns, "columns") | dict.fromkeys(ignored, "ignore")
+    kinds = by_name(estimator.columns, "columns") | dict.fromkeys(ignored, "target")
     return Schema.fit(source, signals, kinds, tables, estimator.history, threads=thread_count(estimator.n_jobs))

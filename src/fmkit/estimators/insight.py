@@ -1,5 +1,6 @@
 """The methods that show what a model has learned. They answer in frames of the kind that was fitted."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from fmkit.features.frames.sources import make_frame
 from fmkit.features.frames.vocabulary import FIRST_ID
 from fmkit.model import explanation
 from fmkit.model.model import Model
+from fmkit.model.projection import project
 
 _MOST_COLUMNS_COMPARED = 3000
 
@@ -18,8 +20,14 @@ _MOST_COLUMNS_COMPARED = 3000
 class Insight:
     _encoder: Any
     _classes: np.ndarray | None
-    _model: Model
-    _folded: Model
+
+    @property
+    def _model(self) -> Model:
+        raise NotImplementedError
+
+    @cached_property
+    def _folded(self) -> Model:
+        return project(self._model, self._model.parameters.structure) if self._model.is_posterior else self._model
 
     def _inputs(self, X: Any) -> tuple[Design, int]:
         raise NotImplementedError

@@ -1,5 +1,7 @@
 """From a frame's columns to sparse rows. A `piece` is a Csr with a row for each distinct value of one column."""
 
+from typing import Any
+
 import numpy as np
 
 from fmkit.kernels.compilation import inline, kernel
@@ -92,11 +94,16 @@ def group_by(codes: np.ndarray, cursors: np.ndarray, order: np.ndarray) -> None:
         cursors[code] += 1
 
 
+@inline
+def _code(codes: np.ndarray, i: int) -> Any:
+    """Without codes, row i of the frame is row i of the piece."""
+    return np.int64(codes[i]) if len(codes) else i
+
+
 @kernel
 def add_lengths(starts: np.ndarray, codes: np.ndarray, lengths: np.ndarray) -> None:
-    """Without codes, row i of the frame is row i of the piece."""
     for i in range(len(lengths)):
-        start, stop = span(starts, np.int64(codes[i]) if len(codes) else i)
+        start, stop = span(starts, _code(codes, i))
         lengths[i] += stop - start
 
 
@@ -104,7 +111,7 @@ def add_lengths(starts: np.ndarray, codes: np.ndarray, lengths: np.ndarray) -> N
 def append_piece(piece: Csr, codes: np.ndarray, first: int, stop: int, cursors: np.ndarray, rows: Csr) -> None:
     """Add the piece's entries to rows [first, stop). A piece without `starts` has one entry in each row."""
     for i in steps(first, stop):
-        u = np.int64(codes[i]) if len(codes) else i
+        u = _code(codes, i)
         start, end = span(piece.starts, u) if len(piece.starts) else (u, u + 1)
         for p in steps(start, end):
             rows.features[cursors[i]] = piece.features[p]

@@ -17,7 +17,7 @@ from fmkit.kernels.rows import frozen
 LISTS = (list, tuple, set, frozenset, np.ndarray)
 NO_CODES = frozen(np.zeros(0, np.uint32))
 _whole_text = re.compile(r"(0|-?[1-9]\d{0,38})(\.0+)?", re.ASCII).fullmatch
-_NUMBER_KINDS = (Real, Decimal, np.bool_)
+_NUMBER_KINDS: Any = (Real, Decimal, np.bool_)
 
 
 def is_missing(value: Any) -> bool:
@@ -39,9 +39,9 @@ def key_of(value: Any) -> int | str | None:
     if isinstance(value, Integral | np.bool_):
         return int(value)
     if isinstance(value, _NUMBER_KINDS):
-        if isinstance(value, float | np.floating) and abs(value) >= 2**53:
+        if isinstance(value, float | np.floating) and abs(float(value)) >= 2**53:
             raise ValueError("is a float too large to be an exact id. Keep such ids as integers or text")
-        return int(value) if value == int(value) else repr(float(value))  # type: ignore[call-overload]
+        return int(value) if value == int(value) else repr(float(value))
     if isinstance(value, (*LISTS, dict)):
         raise ValueError("is a list or a dict, not a single value. Make the whole column lists, or none of it")
     return str(_instant_of(value)) if isinstance(value, datetime.date | np.datetime64) else str(value)
@@ -66,7 +66,7 @@ def _instant_of(value: Any) -> np.datetime64:
         if getattr(value, "tzinfo", None):
             value = value.astimezone(datetime.UTC).replace(tzinfo=None)
         if isinstance(value, datetime.date | np.datetime64):
-            return np.datetime64(value, "us")
+            return np.datetime64(value).astype("M8[us]")
     except ValueError:
         pass
     raise ValueError("is not a date such as 2024-01-31. Fix it, leave the cell empty, or read the column as a category")

@@ -36,8 +36,8 @@ class Column:
         cls, source: Source, name: str, label: str, given: Any, is_key: bool, shows_order: Callable[[Cells], bool]
     ) -> tuple["Column", Cells | Lists]:
         """Also returns the cells, for `pieces`. A key's ids are all kept, however rare."""
-        if given == "ignore":
-            return cls(name, label, "ignored", None, {}), Cells(label, np.zeros(0))
+        if given in ("ignore", "target"):
+            return cls(name, label, given.replace("ignore", "ignored"), None, {}), Cells(label, np.zeros(0))
         cells = source.cells(name, label)
         if isinstance(cells, Cells) and cells.values.dtype == object:
             cells = cells.factorized()
@@ -106,7 +106,7 @@ class Column:
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Column":
-        return cls(**state | {"parts": {part["view"]: part_from_state(part) for part in state["parts"]}})
+        return replace(cls(**state), parts={part["view"]: part_from_state(part) for part in state["parts"]})
 
 
 def _calendar_parts(cells: Cells) -> dict[str, Part]:

@@ -86,7 +86,7 @@ class Ordered:
         if len(numbers) == 0:
             return cls(np.zeros(1), 0.0, np.inf)
         values, counts = np.unique(numbers, return_counts=True)
-        wanted = int(np.clip(KNOTS * len(numbers) ** (1 / 3), 3, 40))
+        wanted = int(np.clip(len(numbers) ** (1 / 3) / 2, 3, 40))
         # A common value, such as the zero of a mostly-zero column, gets one knot and leaves the rest to the others.
         mass = counts
         for _ in range(10):
@@ -115,7 +115,6 @@ class Ordered:
         return {"part": "Ordered", "knots": self.knots, "scaling": np.array([self.centre, self.spread])}
 
 
-KNOTS = 0.5
 Part = Ids | Ordered
 
 

@@ -34,6 +34,10 @@ class Schema:
 
     scaling = UNSCALED
 
+    @property
+    def target(self) -> str | None:
+        return next((column.name for column in self.columns if column.kind == "target"), None)
+
     @classmethod
     def fit(
         cls,
