@@ -134,7 +134,7 @@ class Data:
 
         train, test = (read(name, "user", "item", "rating", "time") for name in ("u1.base", "u1.test"))
         X, X_test = (each.select("user", "item", day=pl.from_epoch("time").dt.date()) for each in (train, test))
-        items = read("u.item", "item", "title", "released", "video", "url").drop("title", "video", "url")
-        items = items.with_columns(pl.col("released").str.to_date("%d-%b-%Y"))
+        items = read("u.item", "item", "title", "released", "video", "url", *(f"genre{n}" for n in range(19)))
+        items = items.drop("title", "video", "url").with_columns(pl.col("released").str.to_date("%d-%b-%Y"))
         tables = {"user": read("u.user", "user", "age", "sex", "job", "zip"), "item": items}
         return Split(X, train["rating"].to_numpy(), X_test, test["rating"].to_numpy()), tables

@@ -189,7 +189,7 @@ class BaseFM(Insight, BaseEstimator):
 
     def _adopt(self, encoder: Encoder, result: Fit, classes: np.ndarray | None) -> Self:
         self._encoder, self._fit, self._classes = encoder, result, classes
-        for stale in ("_folded", "feature_names_in_"):
+        for stale in ("_folded", "_averages", "feature_names_in_"):
             self.__dict__.pop(stale, None)
         self.n_features_in_ = encoder.n_features
         if isinstance(encoder, Schema):

@@ -12,6 +12,7 @@ from fmkit.features.frames.sources import Source, is_frame
 from fmkit.kernels.threads import thread_count
 
 Encoder: TypeAlias = ArrayEncoder | Schema
+_FEW_LEVELS = 5
 
 
 def encoder_from_state(state: dict[str, Any]) -> Encoder:
@@ -19,7 +20,7 @@ def encoder_from_state(state: dict[str, Any]) -> Encoder:
 
 
 def reads_as_frame(estimator: Any, X: Any, tables: Any) -> bool:
-    """A pandas frame that merely wraps an array of fractions, with no names for its columns, is that array."""
+    """A pandas frame that merely wraps an array, with no column names and nothing like an id, is that array."""
     asked = {"columns": estimator.columns, "history": estimator.history, "tables": tables}
     if not is_frame(X):
         for name in filter(asked.get, asked):
@@ -27,7 +28,8 @@ def reads_as_frame(estimator: Any, X: Any, tables: Any) -> bool:
         return False
     if type(getattr(X, "columns", None)).__name__ == "RangeIndex" and not any(asked.values()):
         values = X.to_numpy()
-        if values.dtype.kind == "f" and np.isfinite(values).all() and (values % 1).any(axis=0).all():
+        numeric = values.dtype.kind in "fiu" and np.isfinite(values).all()
+        if numeric and all((column % 1).any() or len(np.unique(column)) <= _FEW_LEVELS for column in values.T):
             return False
     if estimator.groups is not None:
         raise ValueError("groups is for arrays: a dataframe's columns are their own groups. Leave it out.")
@@ -37,6 +39,8 @@ def reads_as_frame(estimator: Any, X: Any, tables: Any) -> bool:
 def take_target(X: Any, y: Any, name: str = "X") -> tuple[Source, Any, list[str]]:
     """The frame, the target, and the frame's column that holds the target, if any. y may be that column's name."""
     source = Source(X, name)
+    if source.n_rows == 0:
+        raise ValueError(f"{name} has no rows. Training needs at least one.")
     column = y if isinstance(y, str) else str(getattr(y, "name", None))
     if isinstance(y, str):
         y = source.values(column)

@@ -12,6 +12,7 @@ from fmkit.features.frames.sources import make_frame
 from fmkit.features.frames.vocabulary import FIRST_ID
 from fmkit.model import explanation
 from fmkit.model.model import Model
+from fmkit.model.parameters import Parameters
 from fmkit.model.projection import project
 
 _MOST_COLUMNS_COMPARED = 3000
@@ -29,6 +30,15 @@ class Insight:
     def _folded(self) -> Model:
         return project(self._model, self._model.parameters.structure) if self._model.is_posterior else self._model
 
+    @cached_property
+    def _averages(self) -> tuple[Parameters, np.ndarray]:
+        """What a frame's explanation starts from, and the column of each average. An array's starts from zeros."""
+        model, encoder = self._model, self._encoder
+        if not isinstance(encoder, Schema):
+            return Parameters.zeros(model.parameters.structure, model.parameters.heads, 0), np.zeros(0, int)
+        averages = explanation.group_averages(model, encoder.groups, encoder.group_masses(model.counts))
+        return averages, encoder.terms()[1][np.unique(encoder.groups, return_index=True)[1]]
+
     def _inputs(self, X: Any) -> tuple[Design, int]:
         raise NotImplementedError
 
@@ -41,11 +51,12 @@ class Insight:
         """Each row's score as a sum: a frame of `row`, `term` and `contribution`, and `class` if there are several.
 
         The terms are "bias", each column, and each pair "a × b". They add up to `decision_function` where the
-        estimator has one, else to `predict`.
+        estimator has one, else to `predict`. For a frame they are measured from an average training row, so a
+        column's term is its main effect. For an array they are the terms of the formula.
         """
         model, (design, threads) = self._model, self._inputs(X)
         labels, columns = self._encoder.terms()
-        rows, first, second, values = explanation.terms(model, design, columns, threads)
+        rows, first, second, values = explanation.terms(model, design, columns, *self._averages, threads)
         values = model.response.scale * values + model.response.shift * (first == explanation.NO_COLUMN)
         pairs = zip(first.tolist(), second.tolist(), strict=True)
         names = ["bias" if a < 0 else labels[a] if b < 0 else f"{labels[a]} × {labels[b]}" for a, b in pairs]

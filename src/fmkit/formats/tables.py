@@ -53,7 +53,7 @@ def with_types(cells: pl.DataFrame, path: PathLike, form: TextFormat, ids: Colle
     """Numbers, dates and flags for the columns of a text file that hold them. The columns in `ids` stay text."""
     if file_type(path) == ".parquet":
         return cells
-    columns = cells.select(pl.all().str.strip_chars().replace("", None))
+    columns = cells.select(pl.all().str.replace_all("\xa0", " ", literal=True).str.strip_chars().replace("", None))
     return pl.DataFrame([typed(each, path, form.decimal, form.date_format, each.name in ids) for each in columns])
 
 
@@ -93,7 +93,11 @@ def _parse(data: bytes, path: PathLike, form: TextFormat) -> pl.DataFrame:
     # A column with no name is the row numbers that pandas and R write, or follows a separator at the end of each line.
     table = table.select(pl.nth(number).alias(name) for number, name in enumerate(names) if name)
     blank = pl.all_horizontal(pl.all().fill_null("").str.contains(r"^\s*$"))
-    return table.filter(~blank) if table.width > 1 else table.slice(0, table.height - _blank_tail(text))
+    table = table.filter(~blank) if table.width > 1 else table.slice(0, table.height - _blank_tail(text))
+    last = table[-1, 0] if table.height > 2 and table.width else None
+    if re.fullmatch(r"\s*(grand )?(totals?|sum):?\s*", last or "", re.IGNORECASE) and (table[:, 0] == last).sum() == 1:
+        raise ValueError(f"{path}: the last row starts with {last!r}, so it sums the others. Delete it.")
+    return table
 
 
 def _blank_tail(text: str) -> int:

@@ -1,5 +1,6 @@
 """A model's scores as sums of terms, and how strongly its columns interact."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -8,9 +9,10 @@ import scipy.sparse as sp
 from fmkit.features.design import Design
 from fmkit.features.matrix import check_matrix
 from fmkit.model.model import Model
+from fmkit.model.parameters import Parameters
 
 NO_COLUMN = -1
-_MOST_COLUMNS, _TERMS_AT_ONCE = 1000, 200_000
+_MOST_COLUMNS, _TERMS_AT_ONCE = 1000, 50_000
 
 
 class Terms(NamedTuple):
@@ -22,27 +24,50 @@ class Terms(NamedTuple):
     values: np.ndarray  # outputs × terms
 
 
-def terms(model: Model, design: Design, columns: np.ndarray, threads: int) -> Terms:
-    """With f the mean raw score of a part of a row: f(∅), then f(a) − f(∅), then f(a, b) − f(a) − f(b) + f(∅).
+def group_averages(model: Model, groups: np.ndarray, masses: np.ndarray) -> Parameters:
+    """A feature for each group that acts like an average row's features of that group, whose values sum to `masses`."""
+    shares = model.counts * (masses / np.bincount(groups, model.counts).clip(1))[groups]
+    mixing = sp.csr_array((shares.astype(np.float32), (groups, np.arange(len(groups)))))
+    averages = Parameters.zeros(model.parameters.structure, model.parameters.heads, len(masses))
+    for target, table in zip(averages.slot()[1:], model.parameters.slot()[1:], strict=True):
+        for head, values in enumerate(table):
+            target[head] = mixing @ values
+    pairs = averages.tables.factors[:, :, : model.parameters.structure.ranks[0]]
+    averages.tables.linear[:, :, 0] += (masses > 1) * (pairs**2).sum(axis=2) / 2  # a set's members meet each other
+    return averages
 
-    `columns` gives each feature's column. Only scores are needed, so this holds for every kind of model.
+
+def terms(
+    model: Model, design: Design, columns: np.ndarray, averages: Parameters, owners: np.ndarray, threads: int
+) -> Terms:
+    """f(∅), then f(a) − f(∅), then f(a, b) − f(a) − f(b) + f(∅), f being the mean raw score of some of a row's columns.
+
+    The other columns are replaced by their `averages`, or left out if they have none. `columns` and `owners` give
+    the column of each feature and of each average. Only scores are needed, so this holds for every kind of model.
     """
     X, count = design.expanded().tocoo(), int(columns.max()) + 1
     found, segment = np.unique(X.row.astype(np.int64) * count + columns[X.col], return_inverse=True)
     (rows, names), own = np.divmod(found, count), np.arange(len(found))
-    segments = sp.csr_array((X.data, (segment, X.col)), shape=(len(found), design.n_features))
     later = rows.searchsorted(rows, side="right") - own - 1  # the segments that follow in the same row
     if later.max(initial=0) >= _MOST_COLUMNS:
         raise ValueError(f"Row {rows[later.argmax()]} has too many columns to explain in pairs. Fit with `groups`.")
     a = np.repeat(own, later)
     b = a + 1 + np.arange(len(a)) - np.repeat(np.cumsum(later) - later, later)
 
-    def score(matrix: sp.csr_array) -> np.ndarray:
-        return model.scores(Design.assemble([check_matrix(matrix)], []), threads)
+    used, feature = np.unique(X.col, return_inverse=True)
+    small = replace(model, parameters=model.parameters.select(used, averages))
+    segments = sp.csr_array((X.data, (segment, feature)), shape=(len(found), len(used)))
+    ownership = sp.csr_array((np.ones(len(owners), np.float32), (owners, np.arange(len(owners)))), (count, len(owners)))
 
-    bias, singles = score(sp.csr_array((1, design.n_features), dtype=np.float32)), score(segments)
+    def score(*chosen: np.ndarray) -> np.ndarray:
+        others = 1 - sum(ownership[names[each]].toarray() for each in chosen)
+        matrix = sp.hstack([sum(segments[each] for each in chosen), sp.csr_array(others)], format="csr")
+        return small.scores(Design.assemble([check_matrix(matrix.astype(np.float32))], []), threads)
+
+    nothing = np.concatenate([np.zeros(len(used), np.float32), np.ones(len(owners), np.float32)])[None]
+    bias, singles = small.scores(Design.assemble([check_matrix(nothing)], [])), score(own)
     cuts = [slice(start, start + _TERMS_AT_ONCE) for start in range(0, len(a) + 1, _TERMS_AT_ONCE)]
-    pairs = np.hstack([score(segments[a[cut]] + segments[b[cut]]) for cut in cuts]) - singles[:, a] - singles[:, b]
+    pairs = np.hstack([score(a[cut], b[cut]) for cut in cuts]) - singles[:, a] - singles[:, b]
     values = np.hstack([np.repeat(bias, design.n_rows, axis=1), singles - bias, pairs + bias])
     first = np.concatenate([np.full(design.n_rows, NO_COLUMN), names, names[a]])
     second = np.concatenate([np.full(design.n_rows + len(own), NO_COLUMN), names[b]])

@@ -84,6 +84,14 @@ class Parameters:
         """A view of one FM."""
         return replace(self, tables=Tables(*(table[number : number + 1] for table in self.tables)))
 
+    def select(self, features: np.ndarray, more: "Parameters") -> "Parameters":
+        """The weights of the given features, followed by all the features of `more`."""
+        chosen = Parameters.zeros(self.structure, self.heads, len(features) + more.n_features)
+        chosen.slot().bias[:] = self.slot().bias
+        for target, mine, theirs in zip(chosen.slot()[1:], self.slot()[1:], more.slot()[1:], strict=True):
+            target[:, : len(features)], target[:, len(features) :] = mine[:, features], theirs
+        return chosen
+
     def copy(self, slots: int | None = None, n_features: int | None = None) -> "Parameters":
         """The same weights, cut or padded to `n_features`, with room for `slots`. State of that layout comes along."""
         copy = Parameters.zeros(self.structure, self.heads, n_features or self.n_features, slots)

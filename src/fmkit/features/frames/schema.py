@@ -13,6 +13,7 @@ from fmkit.features.frames import relations
 from fmkit.features.frames.assembly import assemble, first_features, map_columns
 from fmkit.features.frames.columns import Column
 from fmkit.features.frames.order import Signals
+from fmkit.features.frames.parts import Sets
 from fmkit.features.frames.relations import Relation
 from fmkit.features.frames.sources import Source, is_frame
 from fmkit.features.frames.vocabulary import FIRST_ID
@@ -21,6 +22,7 @@ from fmkit.features.scaling import UNSCALED
 from fmkit.kernels.rows import Rows, frozen
 
 _HISTORIES_AVERAGED = 500
+_PLAIN_FIELDS = ("names", "library", "n_rows")
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,7 @@ class Schema:
 
     names: list[str]  # all columns of the frame that was fitted, used or not
     library: str
+    n_rows: int
     columns: list[Column]
     relations: list[Relation]
 
@@ -54,8 +57,6 @@ class Schema:
         opened = {key: relations.open_table(key, table) for key, table in by_name(tables, "tables").items()}
         keys = (*keys, *opened, *(name for pair in pairs for name in pair))
         source.require(*keys)
-        if source.n_rows == 0:
-            raise ValueError(f"{source.name} has no rows. Training needs at least one.")
         _check_kinds(kinds, source, {key: table[0] for key, table in opened.items()}, keys)
 
         def fit_column(frame: Source, prefix: str, rows: Any, name: str) -> tuple[Column, Any]:
@@ -81,7 +82,7 @@ class Schema:
             built = [
                 relations.history(columns[a], columns[b], row_slots[a][order], row_slots[b][order]) for a, b in pairs
             ]
-            return cls(source.names, source.library or "polars", list(columns.values()), joined + built)
+            return cls(source.names, source.library or "polars", source.n_rows, list(columns.values()), joined + built)
 
         schema = with_histories(slice(None))
         if schema.n_features == 0:
@@ -167,6 +168,13 @@ class Schema:
     def groups(self) -> Any:
         return self._blocks.groups
 
+    def group_masses(self, counts: np.ndarray) -> np.ndarray:
+        """About what each group's values add up to in an average row: 0 for a trend, √n for sets of n, else 1."""
+        totals, masses = np.bincount(self.groups, counts) / self.n_rows, list[float]()
+        for part in (part for column in self.all_columns for part in column.parts.values()):
+            masses += [totals[len(masses)] ** 0.5] if isinstance(part, Sets) else [0, 1][-len(part.groups) :]
+        return np.array(masses)
+
     def find(self, label: str) -> tuple[Column, int]:
         """A column and its first feature."""
         first = 0
@@ -191,12 +199,16 @@ class Schema:
 
     def state(self) -> dict[str, Any]:
         columns, related = [each.state() for each in self.columns], [each.state() for each in self.relations]
-        return {"kind": "frame", "names": self.names, "library": self.library, "columns": columns, "relations": related}
+        return {name: getattr(self, name) for name in _PLAIN_FIELDS} | {
+            "kind": "frame",
+            "columns": columns,
+            "relations": related,
+        }
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Schema":
         columns, related = map(Column.from_state, state["columns"]), map(Relation.from_state, state["relations"])
-        return cls(state["names"], state["library"], list(columns), list(related))
+        return cls(columns=list(columns), relations=list(related), **{name: state[name] for name in _PLAIN_FIELDS})
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Schema.from_state, (self.state(),)

@@ -72,12 +72,14 @@ class Source:
         if column in self._plain:
             return _from_python(label or column, self._plain[column])
         self.require(column)
-        return _from_series(label or column, self._frame[self._labels[column]])
+        return _from_series(label or column, self._frame.get_column(self._labels[column]))
 
     def values(self, column: str) -> np.ndarray:
         """A column as it stands, such as the target."""
         self.require(column)
-        return np.asarray(self._plain[column] if self._plain else self._frame[self._labels[column]].to_numpy())
+        return np.asarray(
+            self._plain[column] if self._plain else self._frame.get_column(self._labels[column]).to_numpy()
+        )
 
     def scalars(self, column: str, label: str | None = None) -> Cells:
         cells = self.cells(column, label)
