@@ -8,6 +8,8 @@ __version__ = "0.1.0"
 # Names are imported on first use, so that `fmkit --help` does not wait for Numba and scikit-learn.
 _HOMES = {
     "FMClassifier": "estimators.classifier",
+    "FMRanker": "estimators.ranker",
+    "FMRecommender": "recommend.recommender",
     "FMRegressor": "estimators.regressor",
     "FrameEncoder": "estimators.encoder",
     "Relational": "features.relational",
@@ -19,7 +21,7 @@ __all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
-    if name == "plots":
+    if name in ("metrics", "plots", "presets", "splits"):
         return import_module(f"fmkit.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'fmkit' has no attribute {name!r}")

@@ -6,7 +6,7 @@ import fmkit
 from fmkit.formats.files import PathLike
 from fmkit.formats.model_file import damaged, read_model
 
-_ESTIMATORS = ("FMRegressor", "FMClassifier")
+_ESTIMATORS = ("FMRegressor", "FMClassifier", "FMRanker", "FMRecommender")
 
 
 def load(path: PathLike) -> Any:

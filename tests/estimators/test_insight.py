@@ -24,10 +24,12 @@ y = 10 + np.where(X["a"] % 2, 2, -2) * X["$c$"] + 3 * (X["b"] == "x") + rng.norm
     ],
 )
 def test_terms_add_up_to_the_score(model, target):
-    terms = model.set_params(max_iter=30, random_state=0).fit(X, target).explain(X[:7])
+    terms = (
+        model.set_params(max_iter=30, random_state=0).fit(X, target).explain(rows := X[:7].replace({"b": {"z": "new"}}))
+    )
     assert {"bias", "a", "b", "$c$", "a × b", "b × $c$"} <= set(terms["term"])
     totals = terms.groupby([name for name in ("row", "class") if name in terms])["contribution"].sum()
-    np.testing.assert_allclose(totals, getattr(model, "decision_function", model.predict)(X[:7]).ravel(), atol=1e-4)
+    np.testing.assert_allclose(totals, getattr(model, "decision_function", model.predict)(rows).ravel(), atol=1e-4)
 
 
 def test_terms_are_those_of_the_formula():

@@ -11,7 +11,7 @@ from fmkit.kernels.rows import NO_VALUES
 from fmkit.model.model import Response
 from fmkit.model.parameters import Structure
 from fmkit.solvers.problem import Sample, Settings
-from fmkit.solvers.stochastic import Stochastic
+from fmkit.solvers.stochastic import RowDescent
 
 LOSSES = {
     ("squared", 1): lambda s: 0.5 * (s[0] - 1) ** 2,
@@ -29,8 +29,8 @@ def test_a_step_follows_the_finite_difference_gradient(name, loss, outputs, rank
     X, rate, l2 = np.array([[0.5, -1.5, 1.0, 0.8, -0.6, 1.2]]), 0.1, (0.3, 0.7)
     design = ArrayEncoder.fit(X)[1]
     sample = Sample(design, design.all_rows(), np.ones(1, np.float32), NO_VALUES)
-    settings = Settings(Structure(ranks), Response(loss, outputs), 0, learning_rate=rate, l2=l2)
-    solver, rng = Stochastic(name, sample, settings), np.random.default_rng(0)
+    settings = Settings(Structure(ranks), Response(loss, outputs), 0, learning_rate=rate, l2=l2, solver=name)
+    solver, rng = RowDescent(sample, settings), np.random.default_rng(0)
     parameters = solver.model.parameters
     before = {key: rng.normal(0, 0.25, value.shape) for key, value in parameters.unpadded().items()}
     parameters.assign(before)

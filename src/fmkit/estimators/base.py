@@ -1,27 +1,21 @@
-"""What the regressor and the classifier share: parameters, the course of a fit, and saving."""
+"""What the regressor, the classifier and the ranker share: parameters, reading X, and the fitted model."""
 
 from dataclasses import replace
-from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, clone, is_classifier
-from sklearn.exceptions import NotFittedError
-from sklearn.utils import check_random_state
+from sklearn.base import clone, is_classifier
 
-from fmkit import __version__
 from fmkit.estimators.encoder import FrameEncoder
 from fmkit.estimators.inputs import Encoder, encoder_from_state, fit_schema, reads_as_frame, take_target
 from fmkit.estimators.insight import Insight
-from fmkit.estimators.targets import check_weights
+from fmkit.estimators.parameters import check_parameters
+from fmkit.estimators.saving import Fitted
 from fmkit.features.arrays import ArrayEncoder
 from fmkit.features.design import Design
 from fmkit.features.frames.schema import Schema
-from fmkit.formats.files import PathLike
-from fmkit.formats.model_file import write_model
 from fmkit.kernels.rows import NO_VALUES
-from fmkit.kernels.threads import thread_count
-from fmkit.model.model import Model, Response
+from fmkit.model.model import Response
 from fmkit.model.parameters import Structure
 from fmkit.model.plain import plain_weights
 from fmkit.solvers import catalog
@@ -29,14 +23,11 @@ from fmkit.solvers.fitting import Fit, fit
 from fmkit.solvers.folding import fold
 from fmkit.solvers.problem import Sample, Settings
 
-MAX_RANK = 4096
 
-
-class BaseFM(Insight, BaseEstimator):
-    """Subclasses say which losses they take and how targets become numbers."""
+class BaseFM(Fitted, Insight):
+    """Subclasses say which losses they take and how they fit."""
 
     _losses: dict[str, tuple[str, ...]]  # for each value of `loss`, the losses that it may mean
-    _fit: Fit
     _encoder: Encoder
 
     def __init__(
@@ -78,63 +69,40 @@ class BaseFM(Insight, BaseEstimator):
         self.random_state = random_state
         self.verbose = verbose
 
-    def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, *, tables: Any = None, X_val: Any = None, y_val: Any = None
-    ) -> Self:
-        """Train on X: a dataframe, a SciPy sparse matrix, a NumPy array or a `Relational`.
+    @property
+    def _previous(self) -> Fit | None:
+        """The fit to go on from."""
+        return self._fit if self.warm_start and hasattr(self, "_fit") else None
 
-        With a dataframe, y may be the name of its target column, and `tables` maps key columns to side tables.
-        `X_val` and `y_val` are scored after every pass. Early stopping then keeps the best pass, and all of X trains.
-        A fit that fails or is interrupted leaves the estimator as it was.
-        """
-        structure, threads = self._check_parameters(), thread_count(self.n_jobs)
-        y_val = y if y_val is None and X_val is not None and isinstance(y, str) else y_val
-        if (X_val is None) != (y_val is None):
-            raise ValueError("X_val and y_val go together. Give both or neither.")
-        previous = self._fit if self.warm_start and hasattr(self, "_fit") else None
-        encoder, design, y = self._read_again(X, y, tables) if previous else self._read_first(X, y, tables)
-        weights = self._weigh(y, check_weights(sample_weight, design.n_rows))
-        response, classes = (previous.model.response, self._classes) if previous else self._describe(y, weights)
-        solver, loss = catalog.choose(self.solver, self._losses[self.loss], structure, response.outputs, design)
+    def _train(
+        self,
+        sample: Sample,
+        validation: Sample | None,
+        structure: Structure,
+        response: Response,
+        unit: float,
+        previous: Fit | None,
+    ) -> Fit:
+        """`unit` is the mean weight that the sample's rows had."""
+        solver, loss = catalog.choose(self.solver, self._losses[self.loss], structure, response.outputs, sample.design)
         if previous:
             _check_continuation(previous, structure, solver, loss)
-        response = replace(response, loss=loss)
-        sample, unit = _sample(design, self._encode(y, response, classes, "y"), weights)
-
-        validation = None
-        if X_val is not None:
-            held_out, y_val = self._read(encoder, X_val, y_val, "_val")
-            validation, _ = _sample(held_out, self._encode(y_val, response, classes, "y_val"), self._weigh(y_val, None))
-
         l2 = None
         if self.l2 is not None:  # restated for weights of mean 1 and a standardised target
             linear, factors = np.broadcast_to(self.l2, 2) / unit
             l2 = float(linear), float(factors) / response.scale
-        seed = previous.seed if previous else int(check_random_state(self.random_state).randint(2**31))
+        seed = previous.seed if previous else self._new_seed()
         settings = Settings(
-            structure,
-            response,
-            seed,
-            threads,
-            self.learning_rate,
-            l2,
-            self.lock_free,
-            1e6 * self.draw_budget_mb,
-            self.max_iter or 0,
+            structure, replace(response, loss=loss), seed, self._threads, self.learning_rate, l2, self.lock_free
         )
-        result = fit(
-            solver,
-            sample,
-            settings,
-            early_stopping=bool(self.early_stopping),
-            validation=validation,
-            previous=previous,
-            verbose=self.verbose,
-        )
-        return self._adopt(encoder, result, classes)
+        settings = replace(settings, draw_budget=1e6 * self.draw_budget_mb, passes=self.max_iter or 0, solver=solver)
+        return fit(sample, settings, bool(self.early_stopping), validation, previous, self.verbose)
 
-    def _read_first(self, X: Any, y: Any, tables: Any) -> tuple[Encoder, Design, np.ndarray]:
-        """A new encoder, the design and the checked targets."""
+    def _read_training(self, X: Any, y: Any, tables: Any) -> tuple[Encoder, Design, np.ndarray]:
+        """The encoder, the design and the checked targets."""
+        if self._previous:
+            encoder = self._schema.with_tables(tables) if tables else self._encoder
+            return encoder, *self._read(encoder, X, y, "")
         if not reads_as_frame(self, X, tables):
             encoder, design = ArrayEncoder.fit(X, self.groups)
             return encoder, design, self._check_targets(y, design.n_rows, "y")
@@ -142,71 +110,31 @@ class BaseFM(Insight, BaseEstimator):
         y = self._check_targets(y, source.n_rows, "y")
         return *fit_schema(self, source, y, is_classifier(self), tables, ignored), y
 
-    def _read_again(self, X: Any, y: Any, tables: Any) -> tuple[Encoder, Design, np.ndarray]:
-        encoder = self._schema.with_tables(tables) if tables else self._encoder
-        return encoder, *self._read(encoder, X, y, "")
-
     def _read(self, encoder: Encoder, X: Any, y: Any, suffix: str) -> tuple[Design, np.ndarray]:
-        design = encoder.design(X, f"X{suffix}", thread_count(self.n_jobs))
+        design = encoder.design(X, f"X{suffix}", self._threads)
         y = take_target(X, y, f"X{suffix}")[1] if isinstance(y, str) else y
         return design, self._check_targets(y, design.n_rows, f"y{suffix}")
 
     def _check_parameters(self) -> Structure:
-        def require(name: str, valid: Any, wanted: str) -> None:
-            if not valid:
-                raise ValueError(f"{name}={getattr(self, name)!r} is not valid. Use {wanted}.")
-
-        def within(value: Any, kind: type, low: float, high: float = 1e38) -> bool:
-            return isinstance(value, kind) and low <= value <= high  # type: ignore[operator]
-
-        solvers = ("auto", *catalog.SWEEPING, *catalog.STOCHASTIC)
-        l2 = self.l2 if isinstance(self.l2, tuple | list) and len(self.l2) == 2 else [self.l2]
-        require("rank", within(self.rank, Integral, 0, MAX_RANK), f"a whole number from 0 to {MAX_RANK}")
-        require("degree", within(self.degree, Integral, 1, 2), "1 (linear) or 2")
-        require("solver", self.solver in solvers, f"one of: {', '.join(solvers)}")
-        require("loss", self.loss in tuple(self._losses), f"one of: {', '.join(self._losses)}")
-        require("max_iter", self.max_iter is None or within(self.max_iter, Integral, 1), "1 or more, or None")
-        rate = self.learning_rate
-        require("learning_rate", rate is None or within(rate, Real, 1e-30), "a positive number, or None")
-        require("l2", self.l2 is None or all(within(v, Real, 0) for v in l2), "a number from 0, a pair, or None")
-        require("draw_budget_mb", within(self.draw_budget_mb, Real, 1e-30), "a positive number")
-        for name in ("early_stopping", "warm_start", "lock_free"):
-            require(name, getattr(self, name) in (True, False), "True or False")
+        check_parameters(self, solver=("auto", *catalog.SWEEPING, *catalog.STOCHASTIC), loss=self._losses)
         return Structure((int(self.rank) if self.degree > 1 else 0,))
 
     def _check_targets(self, y: Any, rows: int, name: str) -> np.ndarray:
         raise NotImplementedError
 
-    def _weigh(self, y: np.ndarray, weights: np.ndarray | None) -> np.ndarray | None:
-        return weights
-
-    def _describe(self, y: np.ndarray, weights: np.ndarray | None) -> tuple[Response, np.ndarray | None]:
-        """The response to learn, and the class labels if there are any."""
-        raise NotImplementedError
-
-    def _encode(self, y: np.ndarray, response: Response, classes: Any, name: str) -> np.ndarray:
-        raise NotImplementedError
-
     def _adopt(self, encoder: Encoder, result: Fit, classes: np.ndarray | None) -> Self:
-        self._encoder, self._fit, self._classes = encoder, result, classes
+        self._encoder, self._classes = encoder, classes
+        self._keep(result)
         for stale in ("_folded", "_averages", "feature_names_in_"):
             self.__dict__.pop(stale, None)
         self.n_features_in_ = encoder.n_features
         if isinstance(encoder, Schema):
             self.n_features_in_, self.feature_names_in_ = len(encoder.names), np.array(encoder.names, object)
-        self.solver_, self.history_ = result.solver, result.history
-        self.n_iter_, self.best_iter_ = len(result.history), result.best_iter
         return self
-
-    @property
-    def _model(self) -> Model:
-        if not hasattr(self, "_fit"):
-            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
-        return self._fit.model
 
     def _inputs(self, X: Any) -> tuple[Design, int]:
         """The arguments of the model's scoring methods."""
-        threads = thread_count(self.n_jobs)
+        threads = self._threads
         return self._model and self._encoder.design(X, "X", threads), threads  # type: ignore[return-value]
 
     @property
@@ -262,26 +190,18 @@ class BaseFM(Insight, BaseEstimator):
         solver = "als" if model.is_posterior else self.solver_
         folded = clone(self).set_params(rank=rank, solver=solver, loss=model.response.loss)
         design = None if X is None else self._encoder.design(X)
-        model = fold(model, folded._check_parameters(), design, thread_count(self.n_jobs))
+        model = fold(model, folded._check_parameters(), design, self._threads)
         result = replace(self._fit, solver=solver, model=model, state={"passes": self.best_iter_})
         return folded._adopt(self._encoder, result, self._classes)
 
-    def save(self, path: PathLike) -> None:
-        """Write the model file, which `fmkit.load` opens. An existing file is replaced only on success."""
-        model, settings = self._model.state(), self.get_params(deep=False)
-        if not isinstance(self.random_state, Integral):
-            settings["random_state"] = None
-        content = {"estimator": type(self).__name__, "fmkit": __version__, "settings": settings}
-        content |= {"classes": self._classes, "encoder": self._encoder.state(), **vars(self._fit), "model": model}
-        write_model(path, content)
+    def _content(self) -> dict[str, Any]:
+        return {"classes": self._classes, "encoder": self._encoder.state()}
 
-    @classmethod
-    def _from_content(cls, content: dict[str, Any]) -> Self:
-        values: Any = {name: content[name] for name in Fit.__dataclass_fields__} | {
-            "model": Model.from_state(content["model"])
-        }
+    def _restore(self, content: dict[str, Any], result: Fit) -> Self:
         encoder = encoder_from_state(content["encoder"])
-        return cls(**content["settings"])._adopt(encoder, Fit(**values), content["classes"])
+        if encoder.n_features != result.model.parameters.n_features:
+            raise ValueError("the weights do not match the encoder")
+        return self._adopt(encoder, result, content["classes"])
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -289,7 +209,7 @@ class BaseFM(Insight, BaseEstimator):
         return tags
 
 
-def _sample(design: Design, targets: np.ndarray, weights: np.ndarray | None) -> tuple[Sample, float]:
+def weighted_sample(design: Design, targets: np.ndarray, weights: np.ndarray | None) -> tuple[Sample, float]:
     """The rows that have weight, their weights brought to mean 1, and the mean that they had."""
     if weights is None:
         return Sample(design, design.all_rows(), targets, NO_VALUES), 1.0

@@ -8,7 +8,7 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.metaestimators import available_if
 
-from fmkit.estimators.base import BaseFM
+from fmkit.estimators.pointwise import PointwiseFM
 from fmkit.estimators.targets import check_column, number_values
 from fmkit.features.design import Design
 from fmkit.model.model import Response
@@ -20,7 +20,7 @@ def _has_probabilities(estimator: "FMClassifier") -> bool:
     return True
 
 
-class FMClassifier(ClassifierMixin, BaseFM):
+class FMClassifier(ClassifierMixin, PointwiseFM):
     """A factorization machine for two or more classes, with labels of any kind.
 
     `loss` is "logistic" or "probit" (both multinomial for several classes) or "hinge" (each against the rest).

@@ -1,5 +1,7 @@
 """The methods that show what a model has learned. They answer in frames of the kind that was fitted."""
 
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -60,20 +62,32 @@ class Insight:
         values = model.response.scale * values + model.response.shift * (first == explanation.NO_COLUMN)
         pairs = zip(first.tolist(), second.tolist(), strict=True)
         names = ["bias" if a < 0 else labels[a] if b < 0 else f"{labels[a]} × {labels[b]}" for a, b in pairs]
-        if rest := self._unexplained():
-            left = self._scores(design, threads) - np.stack([np.bincount(rows, each, design.n_rows) for each in values])
-            rows, values = np.append(rows, np.arange(design.n_rows)), np.hstack([values, left])
-            names += [rest] * design.n_rows
+        explained = np.stack([np.bincount(rows, each, design.n_rows) for each in values])
+        for name, shown, reached in self._further_terms(design, threads):
+            rows, values = np.append(rows, shown), np.hstack([values, (reached - explained)[:, shown]])
+            names, explained[:, shown] = names + [name] * len(shown), reached[:, shown]
         order, outputs = np.argsort(rows, kind="stable"), len(values)
         table = {"row": np.repeat(rows[order], outputs), "term": np.repeat(objects(names)[order], outputs)}
         if outputs > 1 and self._classes is not None:
             table["class"] = np.tile(self._classes, len(rows))
         return make_frame(table | {"contribution": values[:, order].T.ravel()}, self._encoder.library)
 
-    def _unexplained(self) -> str:
-        """The name of what the bias, the columns and the pairs leave of a score, if they leave anything."""
-        model = self._model
-        return "uncertainty" if model.is_posterior and model.response.loss == "probit" else ""
+    def _further_terms(self, design: Design, threads: int) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+        """What the bias, the columns and the pairs leave: a name, its rows, and the scores once it is added."""
+        model, everywhere = self._model, np.arange(design.n_rows)
+
+        def scores(of: Model) -> np.ndarray:
+            return of.response.shift + of.response.scale * of.scores(design, threads)
+
+        if model.fallbacks:
+            with_them = scores(model)
+            yield (
+                "unknown id",
+                np.flatnonzero((with_them != scores(replace(model, fallbacks=None))).any(axis=0)),
+                with_them,
+            )
+        if model.is_posterior and model.response.loss == "probit":
+            yield "uncertainty", everywhere, self._scores(design, threads)
 
     def interactions(self, k: int | None = 20) -> Any:
         """The k pairs of columns that interact most: `first`, `second` and `strength`, in the units of the score."""

@@ -6,14 +6,14 @@ import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.utils.metaestimators import available_if
 
-from fmkit.estimators.base import BaseFM
+from fmkit.estimators.pointwise import PointwiseFM
 from fmkit.estimators.targets import check_numbers, number_values
 from fmkit.model.model import Response
 
 MAX_LEVELS = 100
 
 
-class FMRegressor(RegressorMixin, BaseFM):
+class FMRegressor(RegressorMixin, PointwiseFM):
     """A factorization machine for numbers, such as ratings.
 
     `loss` is "squared" (which "auto" means) or "ordinal", an ordered probit that predicts the expected rating.

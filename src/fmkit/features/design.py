@@ -1,7 +1,7 @@
 """The one form in which solvers and models see data."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,7 +35,7 @@ class Design:
     block_edges: tuple[int, ...] = (0,)  # relation b owns the stacked rows block_edges[b] to block_edges[b + 1]
     groups: np.ndarray | None = None
     fields: np.ndarray | None = None
-    averages: tuple[tuple[int, np.ndarray], ...] = ()  # features that stand for the mean of some block rows
+    unknowns: tuple[tuple[int, ...], ...] = ()  # a column's unknown id, then the relations that hold its histories
     from_rows: Callable[[np.ndarray], "Design"] | None = None  # rebuilds features that derive from other rows
 
     @classmethod
@@ -85,12 +85,26 @@ class Design:
     def gathered(self, order: np.ndarray | None = None) -> Batch:
         """The rows in `order`, or all rows, written out in one batch."""
         order = self.all_rows() if order is None else order
-        entries = min(round(self.mean_length * self.n_rows), len(order) * self.longest)
+        main, blocks, links = self.rows.main.starts, self.rows.blocks.starts, self.rows.links[order]
+        entries = int((main[order + 1] - main[order]).sum() + (blocks[links + 1] - blocks[links]).sum())
         if entries >= 2**32 - 256:
             raise MemoryError(f"{entries:,} non-zeros are too many to sweep. Use solver='adagrad'.")
         batch = new_batch(len(order), entries)
-        gather(self.rows, order, batch)
+        gather(self.rows, frozen(order), batch)
         return batch
+
+    def take(self, rows: np.ndarray) -> "Design":
+        """Some of the rows, over the same blocks."""
+        main, rows = self.rows.main, frozen(rows, np.uint32)
+        batch = new_batch(len(rows), int((main.starts[rows + 1] - main.starts[rows]).sum()))
+        gather(Rows(main, _NO_BLOCKS, frozen(self.rows.links[:, :0])), rows, batch)
+        count = batch.starts[-1]
+        main = Csr(
+            frozen(batch.starts, np.int64),
+            frozen(batch.features[:count]),
+            frozen(batch.values[: count * (len(main.values) > 0)]),
+        )
+        return replace(self, rows=Rows(main, self.rows.blocks, frozen(self.rows.links[rows])), from_rows=None)
 
     def expanded(self) -> Any:
         """As a SciPy CSR array."""

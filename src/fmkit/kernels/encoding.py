@@ -7,7 +7,7 @@ import numpy as np
 from fmkit.kernels.compilation import inline, kernel
 from fmkit.kernels.loops import steps
 from fmkit.kernels.randomness import subkey
-from fmkit.kernels.rows import Csr, span, value_at
+from fmkit.kernels.rows import Csr, Rows, span, value_at
 from fmkit.kernels.vector import prefetch
 
 TREND, NO_NUMBER, FIRST_KNOT = range(3)  # the slots of an ordered column
@@ -118,3 +118,15 @@ def append_piece(piece: Csr, codes: np.ndarray, first: int, stop: int, cursors: 
             if len(rows.values):
                 rows.values[cursors[i]] = value_at(piece, p)
             cursors[i] += 1
+
+
+@kernel
+def hash_rows(rows: Rows, hashes: np.ndarray) -> None:
+    """Mix each row's entries and links into its 64-bit hash."""
+    for i in range(len(hashes)):
+        mixed = subkey(hashes[i], 0)
+        for p in steps(*span(rows.main.starts, i)):
+            mixed = subkey(mixed + np.int64(value_at(rows.main, p) * 2.0**40), rows.main.features[p])
+        for b in steps(0, rows.links.shape[1]):
+            mixed = subkey(mixed, rows.links[i, b])
+        hashes[i] = mixed

@@ -1,15 +1,38 @@
 """Scores for many rows, and the links that turn scores into expectations."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fmkit.kernels.compilation import kernel
 from fmkit.kernels.loops import steps
-from fmkit.kernels.rows import Batch, Rows, batch_span, gather
-from fmkit.kernels.special import normal_cdf
+from fmkit.kernels.rows import Batch, Csr, Rows, batch_span, gather, span, value_at
+from fmkit.kernels.special import f32, normal_cdf
 from fmkit.kernels.structures import score_row
 from fmkit.kernels.tables import Tables
+
+
+class Fallbacks(NamedTuple):
+    """A row that holds features[k], a column's unknown id, gains Σ_j weights[k, output, j]·x_j."""
+
+    features: np.ndarray
+    weights: np.ndarray
+
+
+@kernel
+def add_fallbacks(main: Csr, order: np.ndarray, fallbacks: Fallbacks, scores: np.ndarray) -> None:
+    outputs, known = fallbacks.weights.shape[1:]
+    for r in steps(0, len(order)):
+        start, stop = span(main.starts, order[r])
+        for at in steps(start, stop):
+            for k in steps(0, len(fallbacks.features)):
+                for output in steps(0, outputs if main.features[at] == fallbacks.features[k] else 0):
+                    gain = f32(0)
+                    for p in steps(start, stop):
+                        if main.features[p] < known:
+                            gain += fallbacks.weights[k, output, main.features[p]] * value_at(main, p)
+                    for head in steps(output, len(scores), outputs):
+                        scores[head, r] += gain
 
 
 @kernel

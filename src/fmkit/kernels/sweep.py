@@ -70,17 +70,22 @@ class Prior(NamedTuple):
 
 @kernel
 def group_moments(
-    features: np.ndarray, groups: np.ndarray, linear: np.ndarray, factors: np.ndarray, moments: np.ndarray
+    features: np.ndarray,
+    groups: np.ndarray,
+    weights: np.ndarray,
+    linear: np.ndarray,
+    factors: np.ndarray,
+    moments: np.ndarray,
 ) -> None:
-    """moments[g, 0] = Σθ and moments[g, 1] = Σθ² over the group's listed features."""
+    """moments[g, 0] = Σ weight·θ and moments[g, 1] = Σ weight·θ² over the group's listed features."""
     width = moments.shape[2] - LANES
     for j in features:
-        sums, squares, v = moments[groups[j], 0], moments[groups[j], 1], factors[j]
+        sums, squares, v, weight = moments[groups[j], 0], moments[groups[j], 1], factors[j], _value(weights, j)
         for f in range(width):
-            sums[f] += v[f]
-            squares[f] += v[f] * v[f]
-        sums[width] += linear[j, 0]
-        squares[width] += linear[j, 0] * linear[j, 0]
+            sums[f] += weight * v[f]
+            squares[f] += weight * v[f] * v[f]
+        sums[width] += weight * linear[j, 0]
+        squares[width] += weight * linear[j, 0] * linear[j, 0]
 
 
 @kernel

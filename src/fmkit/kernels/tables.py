@@ -1,7 +1,7 @@
 """How parameters lie in memory for the kernels."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,8 +26,16 @@ def padded(rank: int) -> int:
 
 
 def aligned_zeros(*shape: int) -> np.ndarray:
-    """Float32 zeros that start on a pair of cache lines, which processors fetch together."""
+    return _aligned(np.zeros, shape)
+
+
+def aligned_empty(*shape: int) -> np.ndarray:
+    return _aligned(np.empty, shape)
+
+
+def _aligned(allocate: Any, shape: tuple[int, ...]) -> np.ndarray:
+    """A float32 array that starts on a pair of cache lines, which processors fetch together."""
     size = math.prod(shape)
-    memory = np.zeros(size + 32, np.float32)
+    memory = allocate(size + 32, np.float32)
     skip = -memory.__array_interface__["data"][0] % 128 // 4
     return memory[skip : skip + size].reshape(shape)

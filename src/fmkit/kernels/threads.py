@@ -1,13 +1,16 @@
 """One shared thread pool for kernels. Unlike Numba's own, it survives `fork` and concurrent callers."""
 
 import os
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from functools import cache
 from numbers import Integral
 from typing import Any, TypeVar
 
 import numba
+from threadpoolctl import ThreadpoolController
 
 T = TypeVar("T")
 
@@ -27,8 +30,22 @@ def pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(max(numba.config.NUMBA_NUM_THREADS, 8), thread_name_prefix="fmkit")
 
 
+@cache
+def _blas() -> tuple[Any, Any]:
+    return threading.Lock(), ThreadpoolController()
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """For a small call between kernels. Once woken, BLAS's threads spin for 100 ms on the cores that kernels need."""
+    lock, controller = _blas()
+    with lock, controller.limit(limits=1, user_api="blas"):
+        yield
+
+
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=pool.cache_clear)
+    os.register_at_fork(after_in_child=_blas.cache_clear)
 
 
 def run_together(work: Callable[[Any], T], parts: Sequence[Any]) -> list[T]:

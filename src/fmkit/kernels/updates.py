@@ -23,6 +23,9 @@ class Sgd(NamedTuple):
         """θ ← θ − η·g"""
         store(table, row, column, theta - self.rate * gradient)
 
+    def for_row(self, squares: np.ndarray, row: int, square: float) -> "Sgd":
+        return self
+
 
 @compiled_methods
 class AdaGrad(NamedTuple):
@@ -40,3 +43,8 @@ class AdaGrad(NamedTuple):
         squares = load_like(theta, table, row, column + gap) + gradient * gradient
         store(table, row, column + gap, squares)
         store(table, row, column, theta - self.rate * gradient * rsqrt(squares + self.floor))
+
+    def for_row(self, squares: np.ndarray, row: int, square: float) -> Sgd:
+        """One step's rule where a whole row shares one A, which halves the memory that a step touches."""
+        squares[row] += square
+        return Sgd(self.rate * rsqrt(squares[row] + self.floor))

@@ -55,7 +55,7 @@ def terms(
     b = a + 1 + np.arange(len(a)) - np.repeat(np.cumsum(later) - later, later)
 
     used, feature = np.unique(X.col, return_inverse=True)
-    small = replace(model, parameters=model.parameters.select(used, averages))
+    small = replace(model, parameters=model.parameters.select(used, averages), fallbacks=None)
     segments = sp.csr_array((X.data, (segment, feature)), shape=(len(found), len(used)))
     ownership = sp.csr_array((np.ones(len(owners), np.float32), (owners, np.arange(len(owners)))), (count, len(owners)))
 

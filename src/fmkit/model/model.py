@@ -8,7 +8,7 @@ from scipy import special
 
 from fmkit.features.design import Design
 from fmkit.kernels.multinomial import multinomial_probit
-from fmkit.kernels.scoring import probit
+from fmkit.kernels.scoring import Fallbacks, probit
 from fmkit.kernels.tables import aligned_zeros
 from fmkit.kernels.vector import LANES
 from fmkit.model.parameters import Parameters
@@ -35,6 +35,7 @@ class Model:
     counts: np.ndarray  # per feature, the training rows that had it
     cutpoints: np.ndarray = field(default_factory=lambda: np.zeros((0, 0)))  # draws × (levels − 1), if ordinal
     noise: np.ndarray = field(default_factory=lambda: np.zeros(0))  # per draw of a posterior, the noise variance
+    fallbacks: Fallbacks | None = None
 
     @property
     def draws(self) -> int:
@@ -46,15 +47,15 @@ class Model:
 
     def scores(self, design: Design, threads: int = 1, order: np.ndarray | None = None) -> np.ndarray:
         """Outputs × rows: the mean raw score."""
-        return map_scores(self.parameters, design, self._mean, threads, order)
+        return map_scores(self.parameters, design, self._mean, threads, order, self.fallbacks)
 
     def expect(self, design: Design, threads: int = 1, order: np.ndarray | None = None) -> np.ndarray:
         """Outputs × rows: the expected target or class probability; the margin under hinge loss."""
-        return map_scores(self.parameters, design, self.link, threads, order)
+        return map_scores(self.parameters, design, self.link, threads, order, self.fallbacks)
 
     def expect_with_std(self, design: Design, threads: int = 1) -> np.ndarray:
         """The predictive mean and standard deviation of a regression posterior, noise included."""
-        return map_scores(self.parameters, design, self._mean_and_std, threads)
+        return map_scores(self.parameters, design, self._mean_and_std, threads, None, self.fallbacks)
 
     def _mean(self, values: np.ndarray) -> np.ndarray:
         if self.draws == 1:
@@ -102,6 +103,11 @@ class Model:
     def from_state(cls, state: dict[str, Any]) -> "Model":
         values = {each.name: state[each.name] for each in fields(cls)}
         values |= {"parameters": Parameters.from_state(state["parameters"]), "response": Response(**state["response"])}
+        if values["fallbacks"]:
+            features, weights = values["fallbacks"]
+            if features.ndim != 1 or weights.shape[:-1] != (len(features), values["response"].outputs):
+                raise ValueError("the terms for unknown ids do not match")
+            values["fallbacks"] = Fallbacks(features.astype(np.int64), weights.astype(np.float32))
         model = cls(**values)
         if model.counts.shape != (model.parameters.n_features,) or model.parameters.heads % model.response.outputs:
             raise ValueError("the weights do not match the features or the outputs")

@@ -84,6 +84,9 @@ class Parameters:
         """A view of one FM."""
         return replace(self, tables=Tables(*(table[number : number + 1] for table in self.tables)))
 
+    def heads_at(self, numbers: np.ndarray) -> "Parameters":
+        return replace(self, tables=Tables(*(table[numbers] for table in self.tables)))
+
     def select(self, features: np.ndarray, more: "Parameters") -> "Parameters":
         """The weights of the given features, followed by all the features of `more`."""
         chosen = Parameters.zeros(self.structure, self.heads, len(features) + more.n_features)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from fmkit.features.design import Design
-from fmkit.kernels.scoring import refresh_rows, score_rows
+from fmkit.kernels.scoring import Fallbacks, add_fallbacks, refresh_rows, score_rows
 from fmkit.kernels.threads import for_slices, split
 from fmkit.model.parameters import Parameters
 
@@ -18,6 +18,7 @@ def map_scores(
     reduce: Callable[[np.ndarray], np.ndarray],
     threads: int = 1,
     order: np.ndarray | None = None,
+    fallbacks: Fallbacks | None = None,
 ) -> np.ndarray:
     """`reduce` of the heads × rows scores, a piece of the rows at a time, joined along the last axis."""
     if design.n_features > parameters.n_features:
@@ -38,6 +39,8 @@ def map_scores(
         # Several heads take turns on a batch, so a large one keeps each head's table in the cache for longer.
         batch = design.batch(min(scores.shape[1], 1 << 15), 1 << (14 if heads == 1 else 17))
         score_rows(design.rows, rows[part], structure.kernel, parameters.tables, batch, structure.memo(1), scores)
+        if fallbacks:
+            add_fallbacks(design.rows.main, rows[part], fallbacks, scores)
         if not np.isfinite(scores).all():
             row = rows[part][np.argmin(np.isfinite(scores).all(axis=0))]
             raise OverflowError(f"The score of row {row} overflows: its values lie far outside the training data.")

@@ -18,7 +18,7 @@ from fmkit.model.model import Model
 from fmkit.model.parameters import Parameters
 from fmkit.solvers.cutpoints import update_cutpoints
 from fmkit.solvers.problem import Sample, Settings
-from fmkit.solvers.start import class_shares, start_model
+from fmkit.solvers.start import class_shares, constant_scores, start_model
 from fmkit.solvers.sweeper import Sweeper
 
 
@@ -33,9 +33,11 @@ class Als:
             f"Sweeping {len(sample.order):,} rows and {design.n_features:,} features at rank {structure.rank}",
             "Use solver='adagrad', which needs little more than the model, or lower the rank.",
         )
-        census = self.census = design.census(sample.order)
+        census = self.census = sample.census()
         self.sweeper = Sweeper(sample, structure, settings.threads)
-        self.model = start_model(sample, settings, census, None, model, self.sweeper.n_features)
+        self.model = start_model(settings, census, None, model, self.sweeper.n_features)
+        if model is None:
+            self.model.parameters.tables.bias[:, 0] = constant_scores(sample, response)
         self.cutpoints = np.zeros(int(response.loss == "probit" and response.outputs == 1))
         if response.loss == "ordinal":
             shares = class_shares(sample, len(response.levels))

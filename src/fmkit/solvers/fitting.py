@@ -2,32 +2,30 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
-import numpy as np
-
-from fmkit.kernels.randomness import derive_key, shuffle
+from fmkit.kernels.randomness import derive_key
 from fmkit.model.model import Model
-from fmkit.model.unseen import fill_unseen
+from fmkit.model.unseen import fill_unseen, fit_fallbacks
 from fmkit.solvers.alternating import Als
+from fmkit.solvers.catalog import STOCHASTIC
 from fmkit.solvers.loop import DivergenceError, Run, Solver, train
 from fmkit.solvers.mcmc import Mcmc
+from fmkit.solvers.pairwise import PairDescent, Pairs
 from fmkit.solvers.problem import Sample, Settings
 from fmkit.solvers.progress import ProgressBar
 from fmkit.solvers.recipes import RECIPES
 from fmkit.solvers.start import SPLIT
-from fmkit.solvers.stochastic import Stochastic
+from fmkit.solvers.stochastic import RowDescent
 
 _SOLVERS: dict[str, Callable[..., Solver]] = {
-    "adagrad": partial(Stochastic, "adagrad"),
-    "sgd": partial(Stochastic, "sgd"),
+    **dict.fromkeys(STOCHASTIC, RowDescent),
+    "pairs": PairDescent,
     "als": Als,
     "mcmc": Mcmc,
 }
 DEFAULT_PASSES = {"adagrad": 100, "sgd": 100, "als": 100, "mcmc": 300}
 PATIENCE = 4  # passes without progress before stopping early
-_HELD_OUT_SHARE, _MOST_HELD_OUT, _FEWEST_ROWS_TO_SPLIT = 0.1, 200_000, 100
 _SMALL = 5_000_000  # non-zeros up to which every recipe is tried; above, the search ends at the first that is worse
 
 
@@ -46,10 +44,8 @@ class Fit:
 
 
 def fit(
-    name: str,
     sample: Sample,
     settings: Settings,
-    *,
     early_stopping: bool,
     validation: Sample | None = None,
     previous: Fit | None = None,
@@ -60,6 +56,7 @@ def fit(
     Stopping early without `validation` holds some rows out to find the best recipe and number of passes, then trains
     afresh on all rows: no row is wasted, and no id that only the held-out rows have.
     """
+    name = settings.solver
     default_passes = previous.default_passes if previous else DEFAULT_PASSES[name]
     settings = replace(settings, passes=settings.passes or default_passes)
     stop_early = early_stopping and name != "mcmc"
@@ -70,9 +67,11 @@ def fit(
 
     def attempt(recipe: int, rows: Sample, held_out: Sample | None, patience: int | None, passes: int) -> _Attempt:
         progress.begin(name if patience is None else f"{name}, trial {recipe + 1}", passes)
-        solver = _SOLVERS[name](rows, replace(settings, recipe=RECIPES[name][recipe]), *start)
+        solver = _SOLVERS["pairs" if isinstance(rows, Pairs) else name](
+            rows, replace(settings, recipe=RECIPES[name][recipe]), *start
+        )
         keep_best = patience is not None and validation is not None
-        run = train(solver, passes, progress, held_out, patience, keep_best, settings.threads)
+        run = train(solver, passes, progress, held_out and held_out.validator(settings.threads), patience, keep_best)
         return _Attempt(recipe, run, solver if keep_best or patience is None else None)
 
     def best_attempt(rows: Sample, held_out: Sample) -> _Attempt:
@@ -89,21 +88,23 @@ def fit(
         return best
 
     # A model that goes on has seen any rows that could be held out, and a few passes cannot stop early anyway.
-    can_split = previous is None and settings.passes > PATIENCE and len(sample.order) >= _FEWEST_ROWS_TO_SPLIT
+    can_split = previous is None and settings.passes > PATIENCE and sample.can_split
     with ProgressBar(verbose) as progress:
         if stop_early and validation is not None:
             shown = final = best_attempt(sample, validation)
         elif stop_early and can_split:
-            kept, held_out = split(sample, settings.seed)
+            kept, held_out = sample.split(derive_key(settings.seed, SPLIT))
             if sample.design.from_rows:
-                kept = replace(kept, design=sample.design.from_rows(kept.order))
+                kept = replace(kept, design=sample.design.from_rows(kept.used_rows()))
             shown = best_attempt(kept, replace(held_out, design=kept.design))
             default_passes = shown.run.best_pass
             final = attempt(shown.recipe, sample, None, None, default_passes)
         else:
             shown = final = attempt(recipes[0], sample, validation, None, settings.passes)
     model, state, best_iter = final.result()
-    fill_unseen(model, sample.design)
+    if sample.design.groups is not None:
+        fill_unseen(model, sample.design.groups)
+        model = fit_fallbacks(model, sample.design, settings.threads)
     return Fit(name, model, state, settings.seed, final.recipe, history + shown.run.history, best_iter, default_passes)
 
 
@@ -121,13 +122,3 @@ class _Attempt:
             return model, state, self.solver.passes
         model.parameters.assign(best.parameters.unpadded())
         return replace(best, parameters=model.parameters), state, self.run.history[self.run.best_pass - 1]["iteration"]
-
-
-def split(sample: Sample, seed: int) -> tuple[Sample, Sample]:
-    """A random tenth of the rows is held out."""
-    order = np.empty_like(sample.order)
-    shuffle(sample.order, derive_key(seed, SPLIT), order)
-    held_out = np.zeros(sample.design.n_rows, bool)
-    held_out[order[: min(int(_HELD_OUT_SHARE * len(order)), _MOST_HELD_OUT)]] = True
-    chosen = held_out[sample.order]
-    return replace(sample, order=sample.order[~chosen]), replace(sample, order=sample.order[chosen])

@@ -1,5 +1,7 @@
 """A posterior as one plain FM: projected, then fitted to the posterior's own predictions if rows are given."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy import special
 
@@ -22,7 +24,7 @@ def fold(model: Model, structure: Structure, design: Design | None, threads: int
     if design is None or design.n_rows == 0:
         return folded
     loss = model.response.loss
-    targets = _matching_scores(model, folded, design, threads)
+    targets = _matching_scores(replace(model, fallbacks=None), folded, design, threads)
     pull = _PULL_WITHOUT if loss == "squared" else _PULL_WITH_LINK
     settings = Settings(structure, Response("squared"), 0, threads, l2=(pull, pull))
     for head, scores in enumerate(targets):

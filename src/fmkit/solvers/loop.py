@@ -6,8 +6,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from fmkit.model.model import Model, Response
-from fmkit.solvers.problem import Sample
+from fmkit.model.model import Model
 from fmkit.solvers.progress import ProgressBar
 
 # A pass counts as progress if it beats the best validation loss by this share.
@@ -41,35 +40,16 @@ class Run:
     best_model: Model | None = None
 
 
-def mean_loss(response: Response, expected: np.ndarray, sample: Sample) -> float:
-    """Mean squared error, log loss or hinge loss of outputs × rows predictions."""
-    targets = sample.targets[sample.order]
-    if response.loss == "squared":
-        return sample.mean((expected[0] - response.shift - response.scale * targets.astype(np.float64)) ** 2)
-    classes = targets.astype(np.intp)
-    if response.loss == "ordinal":
-        return sample.mean((expected[0] - response.levels[classes]) ** 2)
-    chosen = classes == np.arange(response.outputs)[:, None] + (response.outputs == 1)
-    if response.loss == "hinge":
-        return sample.mean(np.maximum(0, 1 - np.where(chosen, expected, -expected)).sum(axis=0))
-    if response.outputs == 1:
-        likelihood = np.where(chosen, expected, 1 - expected)[0]
-    else:
-        likelihood = (expected * chosen).sum(axis=0) / np.maximum(expected.sum(axis=0), 1e-300)
-    return sample.mean(-np.log(np.maximum(likelihood, 1e-15)))
-
-
 def train(
     solver: Solver,
     passes: int,
     progress: ProgressBar,
-    validation: Sample | None = None,
+    validate: Callable[[Model], float] | None = None,
     patience: int | None = None,
     keep_best: bool = False,
-    threads: int = 1,
 ) -> Run:
-    """Run up to `passes` passes. A sampler is validated on the running mean of its draws' predictions."""
-    run, last_gain, total = Run(), 0, 0.0
+    """Run up to `passes` passes."""
+    run, last_gain = Run(), 0
     for number in range(1, passes + 1):
         record = solver.run_pass(progress.tick)
         model = solver.current()
@@ -79,12 +59,8 @@ def train(
                 "Lower learning_rate, or leave it unset."
             )
         record = {"iteration": solver.passes, **record, "train_loss": record["train_loss"] * model.response.scale**2}
-        if validation is not None:
-            expected = model.expect(validation.design, threads, validation.order)
-            if model.is_posterior:
-                total = total + expected
-                expected = total / number
-            loss = record["val_loss"] = mean_loss(model.response, expected, validation)
+        if validate is not None:
+            loss = record["val_loss"] = validate(model)
             if loss < run.best_loss * (1 - _TOLERANCE):
                 last_gain = number
             if loss < run.best_loss:

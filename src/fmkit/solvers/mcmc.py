@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from fmkit.kernels.sweep import Prior, copy_group_rows, group_moments
+from fmkit.kernels.rows import NO_VALUES
+from fmkit.kernels.sweep import Prior, group_moments
 from fmkit.model.model import Model
 from fmkit.model.parameters import Parameters
 from fmkit.solvers.alternating import Als
 from fmkit.solvers.draws import Draws
 from fmkit.solvers.problem import Sample, Settings
-from fmkit.solvers.start import SWEEP, UNSEEN
+from fmkit.solvers.start import SWEEP
 
 # The precision of a group's w has a Gamma prior of shape ½ and rate ½·(_RATE + n·floor), n being the group's size.
 # Those of its factors have shape ½·_POOLING and share a rate that is sampled too, so a small group learns one scale.
@@ -44,7 +45,6 @@ class Mcmc(Als):
         if design.groups is not None and self.learns_means:
             self.prior = self.prior._replace(groups=design.groups.copy())
         self.swept = np.flatnonzero(self.census.counts)
-        self.unseen = np.flatnonzero(self.model.counts == 0)
         self.sizes = np.bincount(self.prior.groups[self.swept], minlength=self.prior.groups.max() + 1)[:, None]
         self.precisions = np.ones((outputs, len(self.sizes), self.prior.real.shape[1]))
         self.means = state["means"].copy() if state and self.learns_means else np.zeros_like(self.precisions)
@@ -54,13 +54,13 @@ class Mcmc(Als):
     def _parameter_bytes(self, n_features: int) -> int:
         return super()._parameter_bytes(n_features) + self.draws.size
 
-    def _generator(self, stream: int = SWEEP) -> np.random.Generator:
-        return np.random.default_rng(np.random.SeedSequence(self.settings.seed, spawn_key=(stream, self.passes)))
+    def _generator(self) -> np.random.Generator:
+        return np.random.default_rng(np.random.SeedSequence(self.settings.seed, spawn_key=(SWEEP, self.passes)))
 
     def _next_prior(self, head: int, squared_error: float, generator: np.random.Generator) -> Prior:
         prior, (_, linear, factors), n = self.prior, self.model.parameters.tables, self.sizes
         moments = np.zeros((len(n), 2, prior.real.shape[1]))
-        group_moments(self.swept, prior.groups, linear[head], factors[head], moments)
+        group_moments(self.swept, prior.groups, NO_VALUES, linear[head], factors[head], moments)
         sums, squares = moments[:, 0], moments[:, 1]
         fixed, count = self.settings.l2 is not None, len(self.labels)
         if self.settings.response.loss == "squared":
@@ -97,7 +97,6 @@ class Mcmc(Als):
 
     def run_pass(self, tick: Callable[[float], None]) -> dict[str, Any]:
         record = super().run_pass(tick)
-        self._fill_unseen()
         if self.draws.wants(self.passes):
             self.draws.keep(self.passes, self.current())
         w, lanes = self.prior.pivots[0], self.prior.pivots[1:]
@@ -113,15 +112,6 @@ class Mcmc(Als):
 
     def current(self) -> Model:
         return replace(super().current(), noise=np.array([1 / self.noise_precision]))
-
-    def _fill_unseen(self) -> None:
-        """One draw from each group's prior serves all its unseen features, so their uncertainty reaches predictions."""
-        if self.learns_means and len(self.unseen):
-            noise = self._generator(UNSEEN).standard_normal(self.means.shape) * self.prior.real
-            values = (self.means + noise / np.sqrt(self.precisions)).astype(np.float32)
-            _, linear, factors = self.model.parameters.tables
-            for head, table in enumerate(values):
-                copy_group_rows(self.unseen, self.prior.groups, table, linear[head], factors[head])
 
     def finish(self) -> tuple[Model, dict[str, Any]]:
         last, state = super().finish()

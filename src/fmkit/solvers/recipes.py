@@ -19,6 +19,7 @@ class Recipe(NamedTuple):
     factors: float  # the penalty on V is factors·n^power·R^norm_power
     power: float
     norm_power: float = 0.0
+    negatives: float = 0.0  # for the whole catalogue: the weight of all pairs over that of the chosen ones
 
     def penalties(self, counts: np.ndarray, norm: float) -> tuple[float, np.ndarray]:
         return self.linear, self.factors * norm**self.norm_power * np.maximum(counts, 1, dtype=np.float32) ** self.power

@@ -12,13 +12,13 @@ from fmkit.model.parameters import Parameters
 from fmkit.solvers.problem import Sample, Settings
 
 # The random streams that one seed feeds.
-SPLIT, FACTORS, SHUFFLE, SWEEP, UNSEEN = range(5)
+SPLIT, FACTORS, SHUFFLE, SWEEP, DRAW = range(5)
 
 
 def start_model(
-    sample: Sample, settings: Settings, census: Census, slots: int | None, previous: Model | None, height: int = 0
+    settings: Settings, census: Census, slots: int | None, previous: Model | None, height: int = 0
 ) -> Model:
-    """The best constant model, or a copy of `previous`, with random factors for the features that are new.
+    """Zeros, or a copy of `previous`, with random factors for the features that are new.
 
     A feature that training never meets keeps factors of zero, so it adds nothing to a score.
     The tables get `height` rows if that is more than the features.
@@ -27,7 +27,6 @@ def start_model(
     height = max(height, len(counts))
     if previous is None:
         model = Model(Parameters.zeros(structure, response.outputs, height, slots), response, counts)
-        model.parameters.tables.bias[:, 0] = _constant_scores(sample, response)
         fresh = np.flatnonzero(counts)
     else:
         model = replace(
@@ -46,7 +45,8 @@ def class_shares(sample: Sample, classes: int) -> np.ndarray:
     return totals / totals.sum()
 
 
-def _constant_scores(sample: Sample, response: Response) -> np.ndarray | float:
+def constant_scores(sample: Sample, response: Response) -> np.ndarray | float:
+    """The bias of the best model without features."""
     if response.loss not in ("logistic", "probit"):
         return 0.0
     shares = class_shares(sample, max(2, response.outputs))[-response.outputs :]

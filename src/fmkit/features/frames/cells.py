@@ -77,6 +77,12 @@ def objects(values: Sequence[Any]) -> np.ndarray:
     return np.fromiter(values, object, len(values))
 
 
+def narrowest(values: list[Any]) -> np.ndarray:
+    """Int64 if that holds all the values, else objects."""
+    fit = all(isinstance(value, int | np.signedinteger) and -(2**63) <= value < 2**63 for value in values)
+    return np.array(values, np.int64) if fit else objects(values)
+
+
 @dataclass(frozen=True)
 class Cells:
     """Row i holds values[codes[i]], or values[i] if there are no codes. Work is done once per value, not per row.

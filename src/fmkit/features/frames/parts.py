@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fmkit.features.frames.cells import Cells, Lists
-from fmkit.features.frames.vocabulary import MISSING, Vocabulary
+from fmkit.features.frames.vocabulary import MISSING, UNKNOWN, Vocabulary
 from fmkit.kernels import encoding
 from fmkit.kernels.rows import NO_VALUES, Csr, frozen
 
@@ -26,6 +26,8 @@ class Ids:
     """One feature for each id."""
 
     vocabulary: Vocabulary
+
+    placeholders = (UNKNOWN, MISSING)
 
     @property
     def groups(self) -> list[int]:
@@ -77,6 +79,8 @@ class Ordered:
     knots: np.ndarray
     centre: float
     spread: float
+
+    placeholders = (encoding.NO_NUMBER,)
 
     @classmethod
     def fit(cls, cells: Cells) -> "Ordered":

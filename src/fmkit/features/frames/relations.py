@@ -27,7 +27,7 @@ class Relation:
 
     @property
     def is_history(self) -> bool:
-        return any(column.kind == "history" for column in self.columns)
+        return any(column.kind in ("history", "basket") for column in self.columns)
 
     def state(self) -> dict[str, Any]:
         columns, (starts, features, values) = [column.state() for column in self.columns], self.block.csr
@@ -93,14 +93,23 @@ def side_table(key: str, source: Source, ids: Vocabulary, slots: np.ndarray, col
 def history(key: Column, member: Column, key_slots: np.ndarray, member_slots: np.ndarray) -> Relation:
     """For each key, the set of members that occur with it in the given rows.
 
-    An unknown key gets the members' slot UNKNOWN, which training leaves to stand for the average history.
+    An unknown key gets the members' slot UNKNOWN.
     """
-    ids, members, known = key.vocabulary, member.vocabulary, key_slots >= FIRST_ID
-    key_slots, member_slots = key_slots[known], member_slots[known]
-    starts = np.concatenate([[0], np.cumsum(np.bincount(key_slots, minlength=ids.size))])
-    order = np.empty(len(key_slots), np.uint32)
-    group_by(frozen(key_slots, np.uint32), starts.copy(), order)
-    rows = set_rows(starts, member_slots[order], members.size)
-    rows.features[rows.features == MISSING] = UNKNOWN
-    column = Column(member.name, f"{key.label}.history({member.label})", "history", None, {"": Sets(members)})
-    return Relation(key.name, ids, [column], _block(to_scipy(rows, members.size)))
+    ids, known = key.vocabulary, key_slots >= FIRST_ID
+    block = member_sets(key_slots[known], member_slots[known], ids.size, member.vocabulary.size)
+    return Relation(key.name, ids, [member_column(key, member, "history")], block)
+
+
+def member_column(key: Column, member: Column, kind: str) -> Column:
+    """A second copy of the member's ids."""
+    return Column(member.name, f"{key.label}.{kind}({member.label})", kind, None, {"": Sets(member.vocabulary)})
+
+
+def member_sets(rows: np.ndarray, slots: np.ndarray, height: int, width: int) -> Matrix:
+    """Each row's n distinct slots at 1/√n. A row with none gets the slot UNKNOWN."""
+    starts = np.concatenate([[0], np.cumsum(np.bincount(rows, minlength=height))])
+    order = np.empty(len(rows), np.uint32)
+    group_by(frozen(rows, np.uint32), starts.copy(), order)
+    sets = set_rows(starts, slots[order], width)
+    sets.features[sets.features == MISSING] = UNKNOWN
+    return _block(to_scipy(sets, width))

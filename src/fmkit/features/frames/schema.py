@@ -16,12 +16,11 @@ from fmkit.features.frames.order import Signals
 from fmkit.features.frames.parts import Sets
 from fmkit.features.frames.relations import Relation
 from fmkit.features.frames.sources import Source, is_frame
-from fmkit.features.frames.vocabulary import FIRST_ID
-from fmkit.features.matrix import Matrix, check_matrix
+from fmkit.features.matrix import check_matrix
 from fmkit.features.scaling import UNSCALED
 from fmkit.kernels.rows import Rows, frozen
 
-_HISTORIES_AVERAGED = 500
+_MANY_IDS = 30
 _PLAIN_FIELDS = ("names", "library", "n_rows")
 
 
@@ -53,7 +52,7 @@ class Schema:
         threads: int = 1,
     ) -> tuple["Schema", Design]:
         """The ids of `keys` are all kept, as are those of the columns that tables and histories name."""
-        kinds, pairs = by_name(kinds, "columns"), _check_history(history)
+        kinds, pairs = by_name(kinds, "columns"), check_history(history)
         opened = {key: relations.open_table(key, table) for key, table in by_name(tables, "tables").items()}
         keys = (*keys, *opened, *(name for pair in pairs for name in pair))
         source.require(*keys)
@@ -94,7 +93,9 @@ class Schema:
         return schema, design
 
     def design(self, X: Any, name: str = "X", threads: int = 1) -> Design:
-        source = self.source(X, name)
+        return self.design_of(self.source(X, name), threads)
+
+    def design_of(self, source: Source, threads: int) -> Design:
         used = [column for column in self.columns if column.parts]
         cells = map_columns(lambda column: column.read(source), used, source.n_rows, threads)
         return self._design(
@@ -119,6 +120,14 @@ class Schema:
             links[:, b] = relation.ids.row_slots(cells[relation.key]) + self._blocks.block_edges[b]
         return self._join(Rows(main, main, frozen(links)), longest + self._blocks.longest)
 
+    def extended(self, design: Design, more: list[Relation], links: list[np.ndarray]) -> Design:
+        """A design of this schema with further relations, and each row's row of their blocks."""
+        schema = replace(self, relations=self.relations + more)
+        edges = schema._blocks.block_edges[len(self.relations) :]
+        joined = np.column_stack([design.rows.links, *(each + edge for each, edge in zip(links, edges, strict=False))])
+        longest = design.longest + sum(relation.block.longest for relation in more)
+        return schema._join(design.rows._replace(links=frozen(joined, np.uint32)), longest)
+
     def _join(self, rows: Rows, longest: int) -> Design:
         return replace(self._blocks, rows=rows._replace(blocks=self._blocks.rows.blocks), longest=longest)
 
@@ -129,18 +138,16 @@ class Schema:
     @cached_property
     def _blocks(self) -> Design:
         """A design of no rows, with all that designs of this schema share."""
-        parts: list[Matrix] = [check_matrix(sp.csr_array((0, self._firsts[-1]), dtype=np.float32))]
-        averages, first = [], self._firsts[-1]
-        for relation in self.relations:
-            if relation.is_history:
-                rows = np.arange(FIRST_ID, relation.ids.size, 1 + relation.ids.size // _HISTORIES_AVERAGED)
-                averages.append((first, (rows + sum(part.height for part in parts)).astype(np.uint32)))
-            parts.append(relation.block)
-            first += relation.block.width
+        main = check_matrix(sp.csr_array((0, self._firsts[-1]), dtype=np.float32))
+        parts, unknowns = [main, *(each.block for each in self.relations)], []
+        for column in sorted(self.columns, key=lambda column: -column.size):
+            histories = [b for b, each in enumerate(self.relations) if each.is_history and each.key == column.name]
+            if histories or (column.kind == "category" and column.size > _MANY_IDS):
+                unknowns.append((self.find(column.label)[1], *histories))
         sizes = [size for column in self.all_columns for part in column.parts.values() for size in part.groups]
         groups = np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)
         design = Design.assemble(parts, [np.zeros(0, int)] * len(self.relations), groups)
-        return replace(design, fields=self.terms()[1], averages=tuple(averages))
+        return replace(design, fields=self.terms()[1], unknowns=tuple(unknowns))
 
     def with_tables(self, tables: Mapping[str, Any]) -> "Schema":
         """With other rows in the side tables. Their columns are read as before."""
@@ -160,13 +167,23 @@ class Schema:
     def all_columns(self) -> list[Column]:
         return [*self.columns, *(column for relation in self.relations for column in relation.columns)]
 
-    @property
+    @cached_property
     def n_features(self) -> int:
         return sum(column.size for column in self.all_columns)
 
     @property
     def groups(self) -> Any:
         return self._blocks.groups
+
+    def placeholders(self) -> np.ndarray:
+        """Per feature, whether it stands for an unknown or a missing value."""
+        flags, parts = (
+            np.zeros(self.n_features, bool),
+            (part for each in self.all_columns for part in each.parts.values()),
+        )
+        for part, first in zip(parts, first_features(self.all_columns), strict=False):
+            flags[first + np.array(part.placeholders)] = True
+        return flags
 
     def group_masses(self, counts: np.ndarray) -> np.ndarray:
         """About what each group's values add up to in an average row: 0 for a trend, √n for sets of n, else 1."""
@@ -220,7 +237,7 @@ def by_name(mapping: Any, name: str) -> dict[str, Any]:
     return {str(key): value for key, value in (mapping or {}).items()}
 
 
-def _check_history(history: Any) -> list[tuple[str, str]]:
+def check_history(history: Any) -> list[tuple[str, str]]:
     pairs = history or []
     if not isinstance(pairs, list | tuple) or any(isinstance(p, str) or len(p) != 2 or p[0] == p[1] for p in pairs):
         raise ValueError(f"history={history!r} is not valid. Use pairs of columns, such as [('user', 'item')].")

@@ -1,13 +1,15 @@
 """The door for frames: pandas, polars, pyarrow and plain dicts in, `Cells` out; and results in the same kind."""
 
 from collections.abc import Mapping
+from copy import copy
+from functools import cache
 from importlib.util import find_spec
 from typing import Any
 
 import narwhals as nw
 import numpy as np
 
-from fmkit.features.frames.cells import Cells, Lists, distinct_integers, objects
+from fmkit.features.frames.cells import Cells, Lists, distinct_integers, is_missing, narrowest, objects
 from fmkit.kernels.rows import frozen
 
 _FEW_ROWS = 4  # up to here, one conversion of the whole frame to Python beats a library call for each column
@@ -21,11 +23,21 @@ def is_frame(X: Any) -> bool:
     return isinstance(X, Mapping) or nw.dependencies.is_into_dataframe(X) or nw.dependencies.is_polars_lazyframe(X)
 
 
+@cache
+def _installed(library: str) -> str:
+    """A model may be served where its library is not installed. Polars always is."""
+    return library if find_spec(library) else "polars"
+
+
+def _one_type(values: list[Any]) -> list[Any]:
+    mixed = len(set(map(type, values)) - {type(None)}) > 1
+    return [each if each is None else str(each) for each in values] if mixed else values
+
+
 def make_frame(columns: dict[str, Any], library: str) -> Any:
-    """In polars, which is always installed, if `library` is not."""
-    library = library if find_spec(library) else "polars"
+    library = _installed(library)
     if library != "pandas":  # the only one that takes arrays of objects
-        columns = {name: each.tolist() if each.dtype == object else each for name, each in columns.items()}
+        columns = {name: _one_type(each.tolist()) if each.dtype == object else each for name, each in columns.items()}
     return nw.from_dict(columns, backend=library).to_native()  # type: ignore[arg-type]
 
 
@@ -52,6 +64,33 @@ class Source:
         self.n_rows, self.names = max(lengths.values(), default=0), list(self._plain)
         if len(set(lengths.values())) > 1:
             raise ValueError(f"The columns of {name} differ in length: {lengths}. Give each a value for every row.")
+
+    def only(self, columns: list[str]) -> "Source":
+        narrow = copy(self)
+        narrow.names = columns
+        return narrow
+
+    def with_missing(self, columns: list[str]) -> "Source":
+        """For a source of plain values: with an empty cell in each of those columns that it lacks."""
+        return Source({name: [None] * self.n_rows for name in columns} | self._plain, self.name)
+
+    def ids(self, column: str) -> np.ndarray:
+        """A column's values for output, where a gap does not turn whole numbers into floats."""
+        cells = self.scalars(column)
+        values = cells.values
+        return cells.per_row(
+            narrowest([None if is_missing(each) else each for each in values.tolist()])
+            if values.dtype == object
+            else values
+        )
+
+    def codes(self, column: str) -> np.ndarray:
+        """The same int64 for rows with the same id."""
+        cells = self.scalars(column).factorized()
+        numbers: dict[Any, int] = {}
+        return cells.per_row(
+            np.array([numbers.setdefault(key, len(numbers)) for key in cells.keys().tolist()], np.int64)
+        )
 
     def require(self, *columns: str) -> None:
         for column in columns:

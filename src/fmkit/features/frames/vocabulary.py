@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fmkit.features.frames.cells import Cells, objects
+from fmkit.features.frames.cells import Cells, narrowest, objects
 from fmkit.features.frames.sources import Source
 
 UNKNOWN, MISSING, FIRST_ID = range(3)  # the slots of a vocabulary
@@ -31,11 +31,17 @@ class Vocabulary:
             for key, count in zip(keys.tolist(), counts.tolist(), strict=True):
                 totals[key] = totals.get(key, 0) + count
             totals.pop(None, None)
-            keys, counts = _narrowest(list(totals)), np.fromiter(totals.values(), np.int64, len(totals))
+            keys, counts = narrowest(list(totals)), np.fromiter(totals.values(), np.int64, len(totals))
         if keys.dtype != object:
             keys, merged = np.unique(keys, return_inverse=True)
             counts = np.bincount(merged, counts, len(keys))
         return cls(keys[counts > (pool and np.count_nonzero(counts == 1) >= _FEWEST_TO_POOL)], as_text)
+
+    def with_keys(self, keys: np.ndarray) -> "Vocabulary":
+        """With those of the distinct `keys` that are new at the end."""
+        new = keys[self.slots(keys) == UNKNOWN]
+        new = narrowest(new.tolist()) if new.dtype == object else new
+        return Vocabulary(np.concatenate([self.keys, new]), self.as_text) if len(new) else self
 
     @property
     def size(self) -> int:
@@ -95,8 +101,3 @@ class Vocabulary:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Vocabulary, (self.keys, self.as_text)  # without the lookup tables
-
-
-def _narrowest(keys: list[Any]) -> np.ndarray:
-    fit = all(type(key) is int and -(2**63) <= key < 2**63 for key in keys)
-    return np.array(keys, np.int64) if fit else objects(keys)

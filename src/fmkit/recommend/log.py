@@ -1,0 +1,168 @@
+"""A log of events as numbers, and the encoding that turns queries and items into features."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from fmkit.estimators.targets import check_weights
+from fmkit.features.design import Design
+from fmkit.features.frames.cells import distinct_integers
+from fmkit.features.frames.kinds import infer_kind
+from fmkit.features.frames.order import Signals
+from fmkit.features.frames.relations import open_table
+from fmkit.features.frames.schema import Schema, by_name
+from fmkit.features.frames.sources import Source, is_frame
+from fmkit.features.frames.vocabulary import FIRST_ID, MISSING, Vocabulary
+from fmkit.features.matrix import Matrix, check_matrix
+from fmkit.kernels.encoding import hash_rows
+from fmkit.recommend.plan import Plan
+
+
+@dataclass(frozen=True)
+class Events:
+    """One entry per event. Items are numbered by their place in the catalogue, all other ids by their slot."""
+
+    design: Design  # the query's own features
+    item: np.ndarray
+    weight: np.ndarray
+    keys: dict[str, np.ndarray]  # the user, and the other columns that histories or pair features are kept for
+    time: np.ndarray | None  # the rank of the `order` column
+    query: np.ndarray  # events with the same features and time share a number
+
+    def take(self, rows: np.ndarray) -> "Events":
+        keys = {name: slots[rows] for name, slots in self.keys.items()}
+        time = None if self.time is None else self.time[rows]
+        return Events(self.design.take(rows), self.item[rows], self.weight[rows], keys, time, self.query[rows])
+
+    def counts(self, rows: np.ndarray, shape: tuple[int, int], values: np.ndarray | None = None) -> Any:
+        """A CSR array with the sum of `values`, or the number of events, at (row, item)."""
+        values = np.ones(len(rows), np.float32) if values is None else values
+        return sp.csr_array((values, (rows.astype(np.int32), self.item.astype(np.int32))), shape)
+
+
+@dataclass(frozen=True)
+class Catalogue:
+    """The values of the ranked column, from the log and from its table."""
+
+    schema: Schema
+
+    @property
+    def ids(self) -> Vocabulary:
+        return self.schema.columns[0].vocabulary
+
+    @property
+    def name(self) -> str:
+        return self.schema.names[0]
+
+    def among(self, ids: Any) -> np.ndarray:
+        """The sorted numbers of those ids that the catalogue has."""
+        numbers = self.numbers(
+            Source(ids if is_frame(ids) else {self.name: list(ids) if isinstance(ids, set) else ids})
+        )
+        return np.unique(numbers[numbers >= 0])
+
+    def __len__(self) -> int:
+        return len(self.ids.keys)
+
+    def numbers(self, source: Source) -> np.ndarray:
+        """Each row's item, or a number below 0 if the catalogue lacks it."""
+        return self.ids.row_slots(source.scalars(self.name)).astype(np.int64) - FIRST_ID
+
+    def matrix(self) -> Matrix:
+        return check_matrix(self.schema.design({self.name: self.ids.keys}).expanded())
+
+
+def read_log(plan: Plan, log: Any, weights: Any, tables: Any, threads: int) -> tuple[Schema, Catalogue, Events]:
+    """The queries' schema, without any features that derive from the chosen items; the catalogue; the events."""
+    item, user, order = plan.item, plan.user, plan.order
+    source, tables, kinds = Source(log, "The log"), by_name(tables, "tables"), by_name(plan.columns, "columns")
+    source.require(*filter(None, (item, user, order)))
+    if source.n_rows == 0:
+        raise ValueError("The log is empty. It needs a row for each event.")
+    not_context = [item, order, weights if isinstance(weights, str) else getattr(weights, "name", None)]
+    weights = event_weights(source, weights)
+    catalogue, item_kinds = _fit_catalogue(source, item, tables.pop(item, None), kinds)
+    chosen = catalogue.numbers(source)
+
+    history = plan.history
+    if any(key == item for key, _ in history):
+        raise ValueError(
+            f"A history of each {item!r} would hold the answer, since that column is ranked. Use ({user!r}, {item!r})."
+        )
+    keys = (*filter(None, [user]), *plan.history_keys, *plan.pair_keys, *(plan.context or ()))
+    source.require(*keys)
+    if item in keys or order in (item, *keys):
+        raise ValueError(f"The ranked column {item!r}, the order and the keys {list(keys)} must be different columns.")
+    context = (
+        [name for name in source.names if name not in not_context] if plan.context is None else [*dict.fromkeys(keys)]
+    )
+    if not context:
+        raise ValueError(f"The log has only {source.names}. It needs a user or some context to recommend for.")
+    kinds = {name: kind for name, kind in kinds.items() if name not in (*item_kinds, *not_context)}
+    history = [pair for pair in history if pair[1] != item]
+    schema, design = Schema.fit(source.only(context), Signals(chosen, True), kinds, tables, history, keys, threads)
+
+    slots = {key: schema.find(key)[0].vocabulary.row_slots(source.scalars(key)) for key in keys}
+    time = None if order is None else ranks(source, order)
+    events = Events(design, chosen, weights, slots, time, number_queries(design, time))
+    return schema, catalogue, events if weights.all() else events.take(np.flatnonzero(weights))
+
+
+def event_weights(source: Source, weights: Any) -> np.ndarray:
+    name = weights if isinstance(weights, str) else "sample_weight"
+    weights = check_weights(source.values(weights) if isinstance(weights, str) else weights, source.n_rows, name)
+    if weights is not None and not weights.any():
+        raise ValueError(f"{name} is zero for every event. Give at least one a positive weight.")
+    return np.ones(source.n_rows, np.float32) if weights is None else weights / weights[weights > 0].mean()
+
+
+def _fit_catalogue(source: Source, item: str, table: Any, kinds: dict[str, str]) -> tuple[Catalogue, dict[str, str]]:
+    """Also returns the entries of `kinds` that belong to the items' table."""
+    cells = source.scalars(item).factorized()
+    ids = Vocabulary.fit(cells)
+    slots = ids.row_slots(cells)
+    if (slots == MISSING).any():
+        raise ValueError(f"The log has no {item!r} in row {np.argmax(slots == MISSING)}. Drop that row.")
+    own: dict[str, str] = {}
+    if table is not None:
+        table_source, listed, _ = open_table(item, table)
+        own = {
+            label: kinds[label] for name in table_source.names for label in (name, f"{item}.{name}") if label in kinds
+        }
+        ids = ids.with_keys(listed.keys)
+    popularity = np.log1p(np.bincount(slots, minlength=ids.size)[FIRST_ID:])
+    frame, tables = Source({item: ids.ids(np.arange(FIRST_ID, ids.size))}), None if table is None else {item: table}
+    return Catalogue(Schema.fit(frame, Signals(popularity, False), own, tables, keys=(item,))[0]), own
+
+
+def ranks(source: Source, column: str) -> np.ndarray:
+    """The place of each row's number or time among the column's distinct ones."""
+    cells = source.scalars(column).factorized()
+    values = (
+        cells.instants()
+        if infer_kind(cells) == "time"
+        else cells.values
+        if cells.values.dtype.kind == "i"
+        else cells.numbers()
+    )
+    if (missing := values != values).any():
+        raise cells.fault(int(missing.argmax()), "cannot be put in order. Give each event its time or number")
+    return cells.per_row(np.unique(values, return_inverse=True)[1])
+
+
+def number_queries(design: Design, *more: np.ndarray | None) -> np.ndarray:
+    """The same number for rows with the same features and the same values in `more`."""
+    hashes = np.zeros(design.n_rows, np.int64)
+    for column in (each for each in more if each is not None):
+        hashes = hashes * 0x100000001B3 + column
+    hash_rows(design.rows, hashes)
+    return distinct_integers(hashes)[0]
+
+
+def firsts(numbers: np.ndarray) -> np.ndarray:
+    """For numbers 0, 1, …: the first position of each."""
+    positions = np.zeros(int(numbers.max(initial=0)) + (len(numbers) > 0), np.intp)
+    positions[numbers[::-1]] = np.arange(len(numbers))[::-1]
+    return positions

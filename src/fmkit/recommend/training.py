@@ -1,0 +1,99 @@
+"""From events to what a solver is given, and from the solver's model to an engine."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from fmkit.features.frames.schema import Schema
+from fmkit.model.model import Model
+from fmkit.model.parameters import Structure
+from fmkit.model.unseen import fill_unseen
+from fmkit.recommend import memories, pair_features
+from fmkit.recommend.engine import Engine
+from fmkit.recommend.log import Catalogue, Events, firsts, number_queries
+from fmkit.recommend.plan import Plan
+from fmkit.solvers.choices.problem import Choices
+
+
+def confidence(weights: np.ndarray) -> np.ndarray:
+    """1 for a typical pair, and growing slowly: a song played 1,000 times is not liked 1,000 times as much."""
+    return np.log2(1 + weights / np.median(weights[:: 1 + len(weights) // 100_000])).astype(np.float32).clip(1e-6)
+
+
+@dataclass(frozen=True)
+class Task:
+    """A plan, with the encoders of its log."""
+
+    plan: Plan
+    schema: Schema
+    catalogue: Catalogue
+    threads: int
+
+    def shape(self, key: str) -> tuple[int, int]:
+        return self.schema.find(key)[0].vocabulary.size, len(self.catalogue)
+
+
+class Training:
+    def __init__(self, task: Task, events: Events, structure: Structure) -> None:
+        self.task, self.events, schema, item = task, events, task.schema, task.catalogue.schema.columns[0]
+        built = [memories.history(schema.find(key)[0], item, events) for key in task.plan.history_keys]
+        if task.plan.previous_basket and task.plan.user:
+            built.append(memories.previous_basket(schema.find(task.plan.user)[0], item, events))
+        self.memories, self.schema = (
+            [each.serving for each in built],
+            replace(schema, relations=schema.relations + [m.serving for m in built]),
+        )
+        blocks = [replace(each.serving, block=each.training) for each in built]
+        design = schema.extended(events.design, blocks, [each.links for each in built])
+        query = number_queries(design)
+        first = firsts(query)
+        chosen = events.counts(query, (len(first), len(task.catalogue)), events.weight)
+        chosen.data = confidence(chosen.data)
+        # An item in one fold of a history is no negative for the other folds.
+        owners = (
+            number_queries(events.design)[first]
+            if task.plan.history_keys and not task.plan.previous_basket
+            else np.arange(len(first))
+        )
+        self.choices = Choices(design.take(first), task.catalogue.matrix(), chosen, owners)
+        if task.plan.lanes:
+            columns, share = self.schema.terms()[1], structure.rank // len(task.plan.lanes)
+            masks = (np.arange(structure.width) // max(1, share) == np.arange(columns.max() + 1)[:, None]).astype(
+                np.float32
+            )
+            self.choices = replace(self.choices, masks=masks, mask_of=columns)
+        self.seen = sp.csr_array((0, len(task.catalogue)), dtype=np.float32)
+        if task.plan.user:
+            self.seen = events.counts(events.keys[task.plan.user], task.shape(task.plan.user), events.weight)
+            self.seen = _without_placeholders(self.seen)
+        self.pair_tables = {key: pair_features.pair_table(events, key, task.shape(key)) for key in task.plan.pair_keys}
+
+    def guess_pair_weights(self) -> np.ndarray:
+        """For a log too small to hold any events out."""
+        return np.concatenate(
+            [np.eye(values.shape[1])[pair_features.ROOT_SHARE] for _, values in self.pair_tables.values()]
+        )
+
+    def engine(self, model: Model, pair_weights: np.ndarray | None = None) -> Engine:
+        task, bonuses = self.task, {}
+        model = replace(model, parameters=model.parameters.copy())
+        fill_unseen(
+            model, np.concatenate([self.schema.groups, task.catalogue.schema.groups + self.schema.groups.max() + 1])
+        )
+        if pair_weights is not None:
+            shares = np.split(pair_weights, len(self.pair_tables))
+            bonuses = {
+                key: pair_features.bonuses(table, w)
+                for (key, table), w in zip(self.pair_tables.items(), shares, strict=True)
+            }
+        popularity = np.bincount(self.events.item, minlength=len(task.catalogue))
+        return Engine(self.schema, task.catalogue, task.plan.user, model, popularity, self.seen, bonuses)
+
+
+def _without_placeholders(seen: Any) -> Any:
+    """Events without a user belong to nobody."""
+    seen.data[: seen.indptr[2]] = 0
+    seen.eliminate_zeros()
+    return seen

@@ -1,0 +1,95 @@
+"""BPR, WARP and sampled softmax: single steps against drawn negatives."""
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from fmkit.features.matrix import check_matrix
+from fmkit.kernels import events
+from fmkit.kernels.randomness import derive_key
+from fmkit.kernels.rows import frozen
+from fmkit.kernels.tables import aligned_zeros
+from fmkit.model.model import Model
+from fmkit.solvers.choices.problem import Choices
+from fmkit.solvers.problem import Settings
+from fmkit.solvers.start import DRAW
+from fmkit.solvers.stochastic import BATCH_ENTRIES, Descent
+
+# The kernel's code, the negatives drawn for an event, and how many of them move.
+_LOSSES = {"bpr": (events.BPR, 1, 1), "warp": (events.WARP, 10, 1), "softmax": (events.SOFTMAX, 12, 12)}
+_EVENTS_AT_ONCE = 256
+_RUN = 4  # events are shuffled in runs, mostly of one query, whose vector then stays in the cache
+
+
+class EventDescent(Descent):
+    slots = 0  # AdaGrad keeps one sum of squares for each feature
+
+    def __init__(self, choices: Choices, settings: Settings, model: Model | None = None, state: Any = None) -> None:
+        self.choices, (self.loss, self.draws, moved) = choices, _LOSSES[settings.response.loss]
+        popularity, count = choices.popularity, choices.chosen.nnz
+        # An item that nobody chose is no negative: it may be new. Softmax corrects for its draws, so they can lean
+        # towards popular items, which are the harder negatives.
+        copies = np.rint(np.maximum(popularity, 1) ** (0.5 * (self.loss == events.SOFTMAX))).astype(np.intp)
+        copies *= popularity > 0
+        shares, first_item = copies / copies.sum(), np.uint32(choices.queries.n_features)
+
+        owners = np.unique(choices.owners, return_inverse=True)[1].astype(np.uint32)
+        places = owners[choices.query_of_choice], choices.chosen.indices
+        chosen = check_matrix(sp.csr_array((choices.chosen.data, places), (owners.max() + 1, len(copies)))).csr
+        bits = min(len(chosen.starts) * (len(copies) | 1), max(32 * count, 1 << 25))
+        self.events = events.Events(
+            choices.queries.rows,
+            choices.items.csr._replace(features=frozen(choices.items.csr.features + first_item)),
+            np.repeat(np.arange(len(copies), dtype=np.uint32), copies),
+            np.log(np.maximum(shares, 1e-30)).astype(np.float32),
+            owners,
+            chosen,
+            np.zeros(1 << max(0, bits.bit_length() - 3), np.uint8),
+            choices.masks,
+            choices.mask_of,
+        )
+        events.set_marks(self.events)
+
+        lengths = choices.queries.mean_length + (1 + moved) * len(choices.items.csr.features) / len(copies)
+        cost, census = (
+            40 + lengths * (10 + settings.structure.width / 2),
+            choices.census(popularity + moved * count * shares),
+        )
+        self.runs = np.zeros((-(-count // _RUN), _RUN, 3), np.uint32)  # the last one is filled with events of weight 0
+        columns = choices.query_of_choice, choices.chosen.indices, choices.chosen.data.view(np.uint32)
+        self.runs.reshape(-1, 3)[:count] = np.column_stack(columns)
+        steps = np.arange(len(self.runs), dtype=np.uint32)
+        super().__init__(settings, census, steps, _RUN * cost, float(choices.chosen.data.max()), model, state)
+        self.squares = np.zeros(len(census.counts), np.float32)
+        if state:
+            self.squares[:] = state["squares"]
+        if len(choices.mask_of):
+            self.model.parameters.slot().factors[0, :first_item] *= choices.masks[choices.mask_of]
+
+    def _workspace(self) -> events.Scratch:
+        queries, width, size = self.choices.queries, self.settings.structure.width, 1 + self.draws
+        return events.Scratch(
+            queries.batch(_EVENTS_AT_ONCE, BATCH_ENTRIES),
+            aligned_zeros(events.FIRST_ITEM + size, width),
+            np.zeros((_EVENTS_AT_ONCE, size), np.uint32),
+            aligned_zeros(size + 1),
+        )
+
+    def _descend(self, part: slice, space: events.Scratch) -> float:
+        choices, runs = self.choices, self.runs.take(self.order[part], axis=0)
+        whole = len(runs) & -8  # eight runs take turns, so that a step need not wait for the one before
+        runs = np.concatenate(
+            [runs[:whole].reshape(-1, 8, _RUN, 3).swapaxes(1, 2).reshape(-1, 3), runs[whole:].reshape(-1, 3)]
+        )
+        steps = runs[:, 0].copy(), runs[:, 1].copy(), runs[:, 2].copy().view(np.float32)
+        key, tables = derive_key(self.settings.seed, DRAW, self.passes, part.start) >> 1, self.model.parameters.tables
+        model = self.rule, tables, self.squares
+        return (
+            events.descend_events(self.events, *steps, self.loss, key, *model, space)
+            * len(self.order)
+            / choices.chosen.nnz
+        )
+
+    def finish(self) -> tuple[Model, dict[str, Any]]:
+        return self.model, {"passes": self.passes, "squares": self.squares}
