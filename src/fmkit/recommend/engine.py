@@ -118,7 +118,9 @@ class Engine:
         keys = {name: self.schema.find(name)[0].vocabulary.row_slots(source.scalars(name)) for name in names}
         main, edges = design.rows.main, np.array(design.block_edges[:-1], np.uint32)
         told = (
-            np.logical_or.reduceat(self._informative[main.features], main.starts[:-1]) if design.n_rows else np.zeros(0, bool)
+            np.logical_or.reduceat(self._informative[main.features], main.starts[:-1])
+            if design.n_rows
+            else np.zeros(0, bool)
         )
         if len(edges):
             told |= (design.rows.links >= edges + FIRST_ID).any(axis=1)

@@ -37,7 +37,7 @@ class _Trial:
     settings: Settings
     ndcg: float
     run: Run
-    engine: Engine
+    pair_weights: np.ndarray | None
 
 
 def _solver(training: Training, settings: Settings) -> Solver:
@@ -48,9 +48,9 @@ def _automatic_losses(training: Training, settings: Settings) -> list[str]:
     """The squared loss is best where queries repeat. Where they hardly do, the sampled softmax may be."""
     queries = training.choices.queries
     if (
-        training.task.plan.lanes
-        or queries.n_rows * settings.structure.width > _MOST_SQUARED_FLOATS
+        queries.n_rows * settings.structure.width > _MOST_SQUARED_FLOATS
         or settings.learning_rate
+        or training.pair_tables
     ):
         return ["softmax"]
     rare = training.choices.chosen.nnz < 10 * queries.n_rows and queries.mean_length < _LONGEST_SAMPLED_QUERY
@@ -77,10 +77,7 @@ def fit_engine(
             part = Training(task, events.take(np.flatnonzero(~held_out)), settings.structure)
             judge = _Judge(Validation(part, events.take(np.flatnonzero(held_out))), progress)
             best = max(map(judge.climb, starts), key=lambda trial: trial.ndcg) if search else judge.trial(chosen)
-            chosen, pair_weights = (
-                best.settings,
-                judge.validation.pair_weights(best.engine) if task.plan.pair_keys else None,
-            )
+            chosen, pair_weights = best.settings, best.pair_weights
             if search and chosen.solver != "als":
                 passes, history = best.run.best_pass, best.run.history
         elif task.plan.pair_keys:
@@ -105,8 +102,11 @@ class _Judge:
         solver = _solver(training, settings)
         validate = None if sweeps else lambda model: 1 - self.validation.ndcg(training.engine(model))
         run = train(solver, passes, self.progress, validate, validate and _PATIENCE, keep_best=True)
-        engine = training.engine(run.best_model or solver.current())
-        return _Trial(settings, self.validation.ndcg(engine), replace(run, best_model=None), engine)
+        model = run.best_model or solver.current()
+        weights = self.validation.pair_weights(training.engine(model)) if training.pair_tables else None
+        return _Trial(
+            settings, self.validation.ndcg(training.engine(model, weights)), replace(run, best_model=None), weights
+        )
 
     def climb(self, settings: Settings) -> _Trial:
         """Scale one number of the recipe after the other, up or down, for as long as that helps."""

@@ -7,6 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from fmkit.features.frames.schema import Schema
+from fmkit.features.frames.vocabulary import FIRST_ID
 from fmkit.model.model import Model
 from fmkit.model.parameters import Structure
 from fmkit.model.unseen import fill_unseen
@@ -72,9 +73,7 @@ class Training:
 
     def guess_pair_weights(self) -> np.ndarray:
         """For a log too small to hold any events out."""
-        return np.concatenate(
-            [np.eye(values.shape[1])[pair_features.ROOT_SHARE] for _, values in self.pair_tables.values()]
-        )
+        return np.concatenate([np.eye(table.size)[pair_features.ROOT_SHARE] for table in self.pair_tables.values()])
 
     def engine(self, model: Model, pair_weights: np.ndarray | None = None) -> Engine:
         task, bonuses = self.task, {}
@@ -83,11 +82,12 @@ class Training:
             model, np.concatenate([self.schema.groups, task.catalogue.schema.groups + self.schema.groups.max() + 1])
         )
         if pair_weights is not None:
-            shares = np.split(pair_weights, len(self.pair_tables))
-            bonuses = {
-                key: pair_features.bonuses(table, w)
-                for (key, table), w in zip(self.pair_tables.items(), shares, strict=True)
-            }
+            biases = model.parameters.tables.linear[0, self.schema.n_features + FIRST_ID :, 0][: len(task.catalogue)]
+            for (key, table), weights in zip(
+                self.pair_tables.items(), np.split(pair_weights, len(self.pair_tables)), strict=True
+            ):
+                bonuses[key], gains = table.weighted(weights)
+                biases += gains
         popularity = np.bincount(self.events.item, minlength=len(task.catalogue))
         return Engine(self.schema, task.catalogue, task.plan.user, model, popularity, self.seen, bonuses)
 

@@ -1,5 +1,7 @@
 """Held-out events, on which a recommender's settings and pair features are judged."""
 
+from typing import Any
+
 import numpy as np
 import scipy.sparse as sp
 
@@ -8,7 +10,7 @@ from fmkit.recommend.engine import Engine, Queries
 from fmkit.recommend.log import Events, firsts
 from fmkit.recommend.training import Task, Training
 
-_CANDIDATES, _K = 100, 10
+_BEST, _DRAWN, _K = 60, 40, 10
 
 
 class Validation:
@@ -39,23 +41,26 @@ class Validation:
         return float(np.mean(hits @ discounts[: hits.shape[1]] / ideal))
 
     def pair_weights(self, engine: Engine) -> np.ndarray:
-        """The candidates of a query are the FM's best items, and those that have a pair feature."""
+        """A query's candidates are the FM's best items, those with a pair feature, and a sample of the others."""
         task, queries, tables = self.training.task, self._queries(engine), self.training.pair_tables
-        best = engine.top(queries, _CANDIDATES, False, None, task.threads)[0]
-        starts = np.arange(len(best) + 1) * best.shape[1]
-        candidates = sp.csr_array((np.ones(best.size), best.ravel(), starts), self.relevant.shape)
-        numbered = {
-            key: sp.csr_array((np.arange(1, pairs.nnz + 1), pairs.indices, pairs.indptr), pairs.shape)[self.keys[key]]
-            for key, (pairs, _) in tables.items()
-        }
-        rows, items = sum(numbered.values(), candidates).nonzero()
-        features = [
-            np.vstack([np.zeros_like(values[:1]), values])[numbered[key][rows, items]]
-            for key, (_, values) in tables.items()
-        ]
+        count, size = self.relevant.shape
+        best, drawn = (
+            engine.top(queries, _BEST, False, None, task.threads)[0],
+            np.random.default_rng(0).integers(size, size=(count, _DRAWN)),
+        )
+
+        def marked(items: np.ndarray) -> Any:
+            return sp.csr_array(
+                (np.ones(items.size), (np.repeat(np.arange(count), items.shape[1]), items.ravel())), (count, size)
+            )
+
+        sure = sum((table.pairs[self.keys[key]] for key, table in tables.items()), marked(best) + self.relevant)
+        rows, items = (sure + marked(drawn)).nonzero()
+        features = np.hstack([table.rows(self.keys[key][rows], items) for key, table in tables.items()])
         chosen = self._hits(rows, items) / np.sqrt(np.diff(self.relevant.indptr))[rows]
+        stands_for = np.where(sure[rows, items] > 0, 1, max(1, size / _DRAWN))
         return pair_features.fit_weights(
-            engine.scores(queries, rows, items, task.threads), np.hstack(features), rows, chosen
+            engine.scores(queries, rows, items, task.threads), features, rows, chosen, stands_for
         )
 
 
