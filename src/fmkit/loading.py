@@ -6,7 +6,8 @@ import fmkit
 from fmkit.formats.files import PathLike
 from fmkit.formats.model_file import damaged, read_model
 
-_ESTIMATORS = ("FMRegressor", "FMClassifier", "FMRanker", "FMRecommender")
+_PRESETS = ("MF", "SVDpp", "PARAFAC", "PITF", "FPMC")
+_ESTIMATORS = (*_PRESETS, "FMRegressor", "FMClassifier", "FMRanker", "FMRecommender")
 
 
 def load(path: PathLike) -> Any:
@@ -15,6 +16,8 @@ def load(path: PathLike) -> Any:
     try:
         if content["estimator"] not in _ESTIMATORS:
             raise ValueError(f"it holds an unknown estimator, {content['estimator']!r}")
-        return getattr(fmkit, content["estimator"])._from_content(content)
+        return getattr(
+            fmkit.presets if content["estimator"] in _PRESETS else fmkit, content["estimator"]
+        )._from_content(content)
     except (KeyError, TypeError, ValueError, AttributeError, IndexError, ZeroDivisionError) as error:
         raise damaged(path, error) from None

@@ -3,8 +3,114 @@
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
+from fmkit.estimators.inputs import Encoder
+from fmkit.estimators.parameters import keep_parameters
+from fmkit.estimators.regressor import FMRegressor
+from fmkit.model.model import Response
+from fmkit.model.structure import TWO_SIDED, Structure
 from fmkit.recommend.plan import Plan
 from fmkit.recommend.recommender import FMRecommender
+from fmkit.solvers.problem import Settings
+
+
+class _IdsOnly(FMRegressor):
+    """A regressor of some id columns. The parameters that a preset lacks keep these values."""
+
+    degree, field_aware, groups, columns, history, draw_budget_mb, warm_start = 2, False, None, None, None, 512, False
+    exact = False
+
+
+class MF(_IdsOnly):
+    """Biased matrix factorization: w0 + w_u + w_i + <v_u, v_i>. The plain FM is exactly that already."""
+
+    def __init__(
+        self,
+        *,
+        user: str = "user",
+        item: str = "item",
+        exact: bool = False,
+        rank: int = 16,
+        loss: str = "auto",
+        solver: str = "auto",
+        max_iter: int | None = None,
+        learning_rate: float | None = None,
+        l2: float | tuple[float, float] | None = None,
+        early_stopping: bool = True,
+        n_jobs: int | None = None,
+        lock_free: bool = False,
+        random_state: Any = None,
+        verbose: bool | None = None,
+    ) -> None:
+        keep_parameters(locals())
+
+    def _only_ids(self) -> tuple[str, ...]:
+        return str(self.user), str(self.item)
+
+
+class SVDpp(MF):
+    """SVD++ (Koren, 2008): MF plus <v_i, Σ v_l/√n> over the n items that the user rated.
+
+    Without `exact=True` those items also have weights, and interact with the user and with each other.
+    """
+
+    @property
+    def history(self) -> Any:  # type: ignore[override]
+        return [self._only_ids()]
+
+    def _structure(self, encoder: Encoder) -> Structure:
+        structure, (names, columns) = super()._structure(encoder), encoder.terms()
+        sides = (columns == names.index(str(self.item))).astype(np.int32)
+        return replace(structure, pairing=TWO_SIDED, fields=sides) if self.exact else structure
+
+    def _restricted(self, settings: Settings, encoder: Encoder) -> Settings:
+        return replace(settings, linear=encoder.terms()[1] < 2) if self.exact else settings
+
+
+class PARAFAC(_IdsOnly):
+    """Σ_f Π_modes v_{id,f} (Harshman, 1970). Without `exact=True`, the bias and all lower orders too."""
+
+    def __init__(
+        self,
+        *,
+        modes: list[str] | None = None,
+        exact: bool = False,
+        rank: int = 16,
+        loss: str = "auto",
+        solver: str = "auto",
+        max_iter: int | None = None,
+        learning_rate: float | None = None,
+        l2: float | tuple[float, float] | None = None,
+        early_stopping: bool = True,
+        n_jobs: int | None = None,
+        lock_free: bool = False,
+        random_state: Any = None,
+        verbose: bool | None = None,
+    ) -> None:
+        keep_parameters(locals())
+
+    def _only_ids(self) -> tuple[str, ...]:
+        modes = tuple(map(str, self.modes)) if isinstance(self.modes, list | tuple) else ()
+        if len(set(modes)) < max(2, len(modes)):
+            raise ValueError(f"modes={self.modes!r} is not valid. Use a list of two or more different columns.")
+        return modes
+
+    @property
+    def degree(self) -> int:  # type: ignore[override]
+        return len(self._only_ids())
+
+    def _structure(self, encoder: Encoder) -> Structure:
+        ranks = super()._structure(encoder).ranks
+        return Structure((0,) * (len(ranks) - 1) + ranks[-1:] if self.exact else ranks)
+
+    def _describe(self, y: np.ndarray, weights: np.ndarray | None) -> tuple[Response, None]:
+        response = super()._describe(y, weights)[0]
+        uncentred = replace(response, shift=0.0, scale=float(np.hypot(response.shift, response.scale)))
+        return uncentred if self.exact else response, None
+
+    def _restricted(self, settings: Settings, encoder: Encoder) -> Settings:
+        return replace(settings, bias=False, linear=False) if self.exact else settings
 
 
 class PITF(FMRecommender):
@@ -33,7 +139,7 @@ class PITF(FMRecommender):
         random_state: Any = None,
         verbose: bool | None = None,
     ) -> None:
-        self.__dict__.update({name: value for name, value in locals().items() if name != "self"})
+        keep_parameters(locals())
 
     def _plan(self) -> Plan:
         keys = str(self.user), str(self.item)
@@ -70,7 +176,7 @@ class FPMC(FMRecommender):
         random_state: Any = None,
         verbose: bool | None = None,
     ) -> None:
-        self.__dict__.update({name: value for name, value in locals().items() if name != "self"})
+        keep_parameters(locals())
 
     def _plan(self) -> Plan:
         user = str(self.user)

@@ -26,7 +26,7 @@ def test_regression_from_file_to_figures(run):
     error = pytest.approx(rmse(predicted, y[1200:]), rel=1e-4)
     assert figure(run("evaluate", "m.fm", "test"), "rmse") == figure(trained, "validation rmse") == error
     assert rmse(predicted, y[1200:]) < 0.2
-    assert figure(run("inspect", "m.fm"), "rank") == 4
+    assert "degree 2, rank 4" in run("inspect", "m.fm")
     assert run("predict", "m.fm", "test", "--std").startswith("prediction,std\n")
 
 

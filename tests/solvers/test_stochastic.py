@@ -9,7 +9,7 @@ from fmkit import FMClassifier, FMRegressor
 from fmkit.features.arrays import ArrayEncoder
 from fmkit.kernels.rows import NO_VALUES
 from fmkit.model.model import Response
-from fmkit.model.parameters import Structure
+from fmkit.model.structure import Structure
 from fmkit.solvers.problem import Sample, Settings
 from fmkit.solvers.stochastic import RowDescent
 
@@ -22,7 +22,7 @@ LOSSES = {
 }
 
 
-@pytest.mark.parametrize("ranks", [(3,), (18,)])
+@pytest.mark.parametrize("ranks", [(3,), (18,), (2, 3), (0, 2, 17), (2, 1, 2, 3)])
 @pytest.mark.parametrize(("loss", "outputs"), LOSSES)
 @pytest.mark.parametrize("name", ["sgd", "adagrad"])
 def test_a_step_follows_the_finite_difference_gradient(name, loss, outputs, ranks):

@@ -12,7 +12,7 @@ from fmkit.features import memory
 from fmkit.features.arrays import ArrayEncoder
 from fmkit.kernels.rows import NO_VALUES
 from fmkit.model.model import Response
-from fmkit.model.parameters import Structure
+from fmkit.model.structure import Structure
 from fmkit.solvers import mcmc
 from fmkit.solvers.problem import Sample, Settings
 
@@ -48,21 +48,22 @@ def test_rank_zero_has_the_exact_posterior():
 
 
 @pytest.mark.parametrize(
-    ("kind", "rows", "loss"),
+    ("kind", "rows", "loss", "ranks"),
     [
-        ("two ids", 8, "squared"),
-        ("two values", 8, "squared"),
-        ("sparse", 3, "squared"),
-        ("sparse", 8, "squared"),
-        ("blocks", 8, "squared"),
-        ("sparse", 8, "probit"),
+        ("two ids", 8, "squared", (2,)),
+        ("two values", 8, "squared", (2,)),
+        ("sparse", 3, "squared", (2,)),
+        ("sparse", 8, "squared", (2,)),
+        ("blocks", 8, "squared", (2,)),
+        ("sparse", 8, "probit", (2,)),
+        ("sparse", 8, "squared", (0, 2)),
     ],
 )
-def test_geweke_redrawing_data_and_parameters_in_turn_keeps_the_prior(kind, rows, loss):
+def test_geweke_redrawing_data_and_parameters_in_turn_keeps_the_prior(kind, rows, loss, ranks):
     """With the noise precision held at 1 and l2 = 4, each parameter's prior is N(0, 1/4). The bias has none."""
     design = ArrayEncoder.fit(DESIGNS[kind](rows))[1]
     sample = Sample(design, design.all_rows(), np.zeros(rows, np.float32), NO_VALUES)
-    solver = mcmc.Als(sample, Settings(Structure((2,)), Response(loss), 0, l2=(4.0, 4.0)))
+    solver = mcmc.Als(sample, Settings(Structure(ranks), Response(loss), 0, l2=(4.0, 4.0)))
     (_, linear, factors), rng, draws = solver.model.parameters.tables, np.random.default_rng(0), []
     for _ in range(12_000):
         solver.sweeper.refresh(linear[0], factors[0])

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from fmkit.formats.column_types import is_whole
 from fmkit.formats.libsvm import read_libsvm
 from fmkit.formats.tables import TextFormat, file_type, read_cells, with_types
 
@@ -19,8 +20,11 @@ class Data:
     X: Any
     y: np.ndarray | None
     cells: pl.DataFrame | None = None  # a table as it stands
-    qid: np.ndarray | None = None
+    qid: Any = None
     fields: np.ndarray | None = None
+
+    def with_groups(self, column: str | None) -> "Data":
+        return replace(self, qid=self.X[column]) if column else self
 
 
 def pairs(option: str, values: list[str] | None) -> dict[str, str]:
@@ -56,8 +60,9 @@ class Reader:
         ids: Collection[str],
         key: str = "",
         only: bool = False,
+        keys: Collection[str] = (),
     ) -> Data:
-        """`ids` stay text. With `only`, columns other than the needed ones and the target are left unread."""
+        """`ids` stay text, as do `keys` unless they are whole numbers. `only` leaves unneeded columns unread."""
         form = replace(self.form, names=self.names.get(key, (key,) if key and not self.form.header else ()))
         needed = [*needed, *filter(None, [target])]
         cells = read_cells(path, form, [*needed, *ids])
@@ -67,9 +72,9 @@ class Reader:
                     f"{path} has no column {name!r}, only {cells.columns[:40]}. Check the name; for a file without a "
                     "header, pass --names; for a title above the header, --skip-rows."
                 )
-        table = with_types(
-            cells.select(pl.nth(*map(cells.columns.index, dict.fromkeys(needed)))) if only else cells, path, form, ids
-        )
+        table = cells[list(dict.fromkeys(needed))] if only else cells
+        ids = [*ids, *(key for key in keys if table[key].dtype == pl.String and not is_whole(table[key]))]
+        table = with_types(table, path, form, ids)
         if target is None:
             return Data(table, None, cells)
         if table.height == 0 or table[target].null_count():
@@ -86,20 +91,33 @@ class Reader:
             raise ValueError(f"{path} has no labels. Start each line with its label.")
         return Data(data.X, data.y, None, data.qid, data.fields)
 
-    def for_model(self, path: Path, model: Any, labelled: bool, target: str | None = None) -> Data:
+    def for_model(
+        self, path: Path, model: Any, labelled: bool, target: str | None = None, qid: str | None = None
+    ) -> Data:
+        if hasattr(model, "recommend"):
+            return self.for_schemas(path, [model._engine.schema, model._engine.catalogue.schema])
         if not hasattr(model, "feature_names_in_"):
             return self.sparse(path, model.n_features_in_, labelled)
-        schema = model._schema
-        if labelled and not (target := target or schema.target):
+        if labelled and not (target := target or model._schema.target):
             raise ValueError("The model does not know its target's name. Pass --target.")
         if not self.form.header and "" not in self.names:
-            return replace(self, names={"": tuple(schema.names)}).for_model(path, model, labelled, target)
-        used = [column for column in schema.columns if column.parts]
+            return replace(self, names={"": tuple(model._schema.names)}).for_model(path, model, labelled, target, qid)
+        return self.for_schemas(path, [model._schema], target, qid)
+
+    def for_schemas(self, path: Path, schemas: list[Any], target: str | None = None, qid: str | None = None) -> Data:
+        """The columns that these encoders read, each typed as it was in training."""
+        used = [column for schema in schemas for column in schema.columns if column.parts]
         texts = [each for each in used if each.kind in ("category", "set") and each.vocabulary.as_text]
-        data = self.table(path, target, [each.name for each in used], [each.name for each in texts], only=True)
+        data = self.table(
+            path,
+            target,
+            [*(each.name for each in used), *filter(None, [qid])],
+            [each.name for each in texts],
+            only=True,
+        )
         for column in texts:
             _check_letter_case(path, data.X[column.name], column.vocabulary.keys)
-        return data
+        return data.with_groups(qid)
 
 
 def _check_letter_case(path: Path, column: pl.Series, keys: np.ndarray) -> None:

@@ -24,7 +24,7 @@ def summary(estimator: Any) -> list[tuple[str, Any]]:
     return [
         *rows,
         ("solver", f"{estimator.solver_}, {model.response.loss} loss, {estimator.best_iter_} passes{kept}"),
-        ("rank", ", ".join(map(str, model.parameters.structure.ranks))),
+        ("shape", model.parameters.structure.describe()),
         ("features", f"{len(model.counts):,}, of which training saw {int((model.counts > 0).sum()):,}"),
         *((f"column {name}", reading) for name, reading in getattr(estimator, "columns_", {}).items()),
     ]

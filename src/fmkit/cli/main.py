@@ -20,12 +20,17 @@ class Task(StrEnum):
     auto = "auto"
     regression = "regression"
     classification = "classification"
+    ranking = "ranking"
 
 
 Data = Annotated[Path, Argument(help="A CSV, TSV, Parquet, libsvm or libffm file; .gz too.", show_default=False)]
 ModelFile = Annotated[Path, Argument(help="A model that `fmkit train` or `.save()` wrote.", show_default=False)]
 Jobs = Annotated[int | None, Option("--n-jobs", "-j", help="Threads; all cores if not given.")]
 Target = Annotated[str | None, Option(help="The column of a table that is predicted.")]
+Qid = Annotated[str | None, Option(help="For ranking: the column of a table that holds the query.")]
+Output = Annotated[Path | None, Option("--output", "-o", help="A CSV, TSV or Parquet file instead of standard output.")]
+K = Annotated[int, Option("-k", min=1, help="The length of a list.")]
+Seen = Annotated[bool | None, Option("--exclude-seen/--include-seen", help="Items that the user chose in training.")]
 Separator = Annotated[str | None, Option(help="Between cells; from the first line if not given.")]
 Encoding = Annotated[str, Option(help="Of text tables, such as latin-1.")]
 Header = Annotated[bool, Option(help="Whether the first line names the columns.")]
@@ -55,17 +60,30 @@ def train(
     data: Data,
     output: Annotated[Path, Option("--output", "-o", help="Where to save the model.")] = Path("model.fm"),
     target: Target = None,
+    qid: Qid = None,
+    rank_column: Annotated[str | None, Option(help="Train a recommender of this column from a log of events.")] = None,
+    user: Annotated[str | None, Option(help="A recommender's user column: user if not given, '' for none.")] = None,
+    order: Annotated[str | None, Option(help="A recommender's column of times or basket numbers.")] = None,
+    pair_features: Annotated[bool, Option("--pair-features", help="Learn how users choose items again.")] = False,
+    weight: Annotated[str | None, Option(help="The column of a table that holds each row's weight.")] = None,
     table: Annotated[list[str] | None, Option(metavar="KEY=FILE", help="A side table, joined on its key.")] = None,
     column: Annotated[list[str] | None, Option(metavar="NAME=KIND", help="category, number, time or set:|")] = None,
     ignore: Annotated[list[str] | None, Option(metavar="A,B,…", help="Columns to leave out.")] = None,
     history: Annotated[list[str] | None, Option(metavar="KEY,MEMBER", help="SVD++ features: user,item.")] = None,
     list_separator: Annotated[str | None, Option(help="Text columns that hold it are sets, as with A|B.")] = None,
-    task: Annotated[Task, Option(help="auto: classes if the labels are text, two values or 0, 1, 2, …")] = Task.auto,
+    task: Annotated[
+        Task, Option(help="auto: ranking given qid; classes for text, two values or 0, 1, 2, …")
+    ] = Task.auto,
     validation: Annotated[Path | None, Option(help="A file to score after each pass and to stop early on.")] = None,
-    rank: Annotated[int, Option(help="Factors per feature.")] = 16,
-    degree: Annotated[int, Option(help="1 is the linear model.")] = 2,
+    rank: Annotated[
+        str | None, Option(help="Factors per feature, or per order as 16,8; 16, or 64 to recommend.")
+    ] = None,
+    degree: Annotated[int | None, Option(help="2 if not given; 1 is the linear model.")] = None,
+    field_aware: Annotated[bool, Option("--field-aware", help="A vector for each column or libffm field.")] = False,
     solver: Annotated[str, Option(help="auto, mcmc, als, adagrad or sgd.")] = "auto",
-    loss: Annotated[str, Option(help="auto, squared, ordinal, logistic, probit or hinge.")] = "auto",
+    loss: Annotated[
+        str, Option(help="auto, squared, ordinal, logistic, probit, hinge, softmax, warp or bpr.")
+    ] = "auto",
     max_iter: Annotated[int | None, Option("--max-iter", "--epochs", help="Epochs or sweeps.")] = None,
     learning_rate: Annotated[float | None, Option(help="For adagrad and sgd; set from the data if not given.")] = None,
     l2: Annotated[float | None, Option(help="The L2 penalty; set from the data if not given.")] = None,
@@ -90,7 +108,7 @@ def train(
 def predict(
     model: ModelFile,
     data: Data,
-    output: Annotated[Path | None, Option("--output", "-o", help="A file to write instead of standard output.")] = None,
+    output: Output = None,
     labels: Annotated[bool, Option("--labels", help="For classes: the label instead of the probabilities.")] = False,
     std: Annotated[bool, Option("--std", help="For MCMC regression: the standard deviation too.")] = False,
     append: Annotated[bool, Option("--append", help="Write a table's own columns before the predictions.")] = False,
@@ -112,6 +130,9 @@ def evaluate(
     model: ModelFile,
     data: Data,
     target: Target = None,
+    qid: Qid = None,
+    k: K = 10,
+    exclude_seen: Seen = None,
     n_jobs: Jobs = None,
     separator: Separator = None,
     encoding: Encoding = "utf-8",
@@ -123,6 +144,28 @@ def evaluate(
 ) -> None:
     """Measure a model on labelled data."""
     _run("evaluate", locals())
+
+
+@app.command()
+def recommend(
+    model: ModelFile,
+    queries: Annotated[Path | None, Argument(help="A table of user and context; all users if not given.")] = None,
+    user: Annotated[list[str] | None, Option(help="A user's id, instead of a table.")] = None,
+    k: K = 10,
+    exclude_seen: Seen = None,
+    candidates: Annotated[Path | None, Option(help="A table of the only items to list.")] = None,
+    output: Output = None,
+    n_jobs: Jobs = None,
+    separator: Separator = None,
+    encoding: Encoding = "utf-8",
+    header: Header = True,
+    names: Names = None,
+    skip_rows: SkipRows = 0,
+    decimal: Decimal = None,
+    date_format: DateFormat = None,
+) -> None:
+    """List the best items for each query."""
+    _run("recommend", locals())
 
 
 @app.command()

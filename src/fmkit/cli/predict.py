@@ -34,6 +34,8 @@ def predictions(model: Any, X: Any, labels: bool, std: bool) -> dict[str, Any]:
     if not is_classifier(model):
         if labels:
             raise ValueError("--labels is for classifiers, and this model predicts numbers. Leave it out.")
+        if std and not model._model.is_posterior:
+            raise ValueError("--std needs a posterior, and this model is a single FM. Train with --solver mcmc.")
         columns = model.predict(X, return_std=True) if std else [model.predict(X)]
         return dict(zip(("prediction", "std"), columns, strict=False))
     if std:

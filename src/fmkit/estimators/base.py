@@ -9,15 +9,15 @@ from sklearn.base import clone, is_classifier
 from fmkit.estimators.encoder import FrameEncoder
 from fmkit.estimators.inputs import Encoder, encoder_from_state, fit_schema, reads_as_frame, take_target
 from fmkit.estimators.insight import Insight
-from fmkit.estimators.parameters import check_parameters
+from fmkit.estimators.parameters import check_parameters, keep_parameters
 from fmkit.estimators.saving import Fitted
 from fmkit.features.arrays import ArrayEncoder
 from fmkit.features.design import Design
 from fmkit.features.frames.schema import Schema
 from fmkit.kernels.rows import NO_VALUES
 from fmkit.model.model import Response
-from fmkit.model.parameters import Structure
 from fmkit.model.plain import plain_weights
+from fmkit.model.structure import FIELD_AWARE, Structure
 from fmkit.solvers import catalog
 from fmkit.solvers.fitting import Fit, fit
 from fmkit.solvers.folding import fold
@@ -27,14 +27,15 @@ from fmkit.solvers.problem import Sample, Settings
 class BaseFM(Fitted, Insight):
     """Subclasses say which losses they take and how they fit."""
 
-    _losses: dict[str, tuple[str, ...]]  # for each value of `loss`, the losses that it may mean
+    _kind: str  # its name in the catalog of losses and solvers
     _encoder: Encoder
 
     def __init__(
         self,
         *,
-        rank: int = 16,
+        rank: int | tuple[int, ...] = 16,
         degree: int = 2,
+        field_aware: bool = False,
         solver: str = "auto",
         loss: str = "auto",
         max_iter: int | None = None,
@@ -51,23 +52,7 @@ class BaseFM(Fitted, Insight):
         random_state: Any = None,
         verbose: bool | None = None,
     ) -> None:
-        self.rank = rank
-        self.degree = degree
-        self.solver = solver
-        self.loss = loss
-        self.max_iter = max_iter
-        self.learning_rate = learning_rate
-        self.l2 = l2
-        self.early_stopping = early_stopping
-        self.groups = groups
-        self.columns = columns
-        self.history = history
-        self.draw_budget_mb = draw_budget_mb
-        self.warm_start = warm_start
-        self.n_jobs = n_jobs
-        self.lock_free = lock_free
-        self.random_state = random_state
-        self.verbose = verbose
+        keep_parameters(locals())
 
     @property
     def _previous(self) -> Fit | None:
@@ -75,16 +60,12 @@ class BaseFM(Fitted, Insight):
         return self._fit if self.warm_start and hasattr(self, "_fit") else None
 
     def _train(
-        self,
-        sample: Sample,
-        validation: Sample | None,
-        structure: Structure,
-        response: Response,
-        unit: float,
-        previous: Fit | None,
+        self, encoder: Encoder, sample: Sample, validation: Sample | None, response: Response, unit: float
     ) -> Fit:
         """`unit` is the mean weight that the sample's rows had."""
-        solver, loss = catalog.choose(self.solver, self._losses[self.loss], structure, response.outputs, sample.design)
+        structure, previous = self._structure(encoder), self._previous
+        able = catalog.allowed(self._kind, structure, self.loss, self.solver)
+        loss, solver = catalog.choose(able, structure, response.outputs, sample.design)
         if previous:
             _check_continuation(previous, structure, solver, loss)
         l2 = None
@@ -96,28 +77,50 @@ class BaseFM(Fitted, Insight):
             structure, replace(response, loss=loss), seed, self._threads, self.learning_rate, l2, self.lock_free
         )
         settings = replace(settings, draw_budget=1e6 * self.draw_budget_mb, passes=self.max_iter or 0, solver=solver)
-        return fit(sample, settings, bool(self.early_stopping), validation, previous, self.verbose)
+        return fit(
+            sample, self._restricted(settings, encoder), bool(self.early_stopping), validation, previous, self.verbose
+        )
 
     def _read_training(self, X: Any, y: Any, tables: Any) -> tuple[Encoder, Design, np.ndarray]:
         """The encoder, the design and the checked targets."""
         if self._previous:
             encoder = self._schema.with_tables(tables) if tables else self._encoder
             return encoder, *self._read(encoder, X, y, "")
-        if not reads_as_frame(self, X, tables):
-            encoder, design = ArrayEncoder.fit(X, self.groups)
+        if not (self._only_ids() or reads_as_frame(self, X, tables)):
+            encoder, design = ArrayEncoder.fit(X, self.groups, self.degree <= 2 and not self.field_aware)
             return encoder, design, self._check_targets(y, design.n_rows, "y")
         source, y, ignored = take_target(X, y)
         y = self._check_targets(y, source.n_rows, "y")
-        return *fit_schema(self, source, y, is_classifier(self), tables, ignored), y
+        return *fit_schema(self, source, y, is_classifier(self), tables, ignored, self._only_ids()), y
+
+    def _only_ids(self) -> tuple[str, ...]:
+        """For a preset, the columns that it reads."""
+        return ()
 
     def _read(self, encoder: Encoder, X: Any, y: Any, suffix: str) -> tuple[Design, np.ndarray]:
         design = encoder.design(X, f"X{suffix}", self._threads)
         y = take_target(X, y, f"X{suffix}")[1] if isinstance(y, str) else y
         return design, self._check_targets(y, design.n_rows, f"y{suffix}")
 
-    def _check_parameters(self) -> Structure:
-        check_parameters(self, solver=("auto", *catalog.SWEEPING, *catalog.STOCHASTIC), loss=self._losses)
-        return Structure((int(self.rank) if self.degree > 1 else 0,))
+    def _check_parameters(self) -> None:
+        check_parameters(self, solver=("auto", *catalog.SOLVERS), loss=catalog.losses_of(self._kind))
+        if self.field_aware and self.degree != 2:
+            raise ValueError(f"field_aware=True needs degree=2, not degree={self.degree}.")
+
+    def _structure(self, encoder: Encoder) -> Structure:
+        ranks = tuple(np.broadcast_to(self.rank, self.degree - 1).tolist()) if self.degree > 1 else (0,)
+        if not self.field_aware:
+            return Structure(ranks)
+        if encoder.groups is None:
+            raise ValueError(
+                "field_aware=True needs fields. Pass a dataframe, or `groups`, such as read_libsvm's .fields."
+            )
+        names, fields = encoder.terms()
+        return Structure(ranks, FIELD_AWARE, len(names), fields)
+
+    def _restricted(self, settings: Settings, encoder: Encoder) -> Settings:
+        """Where a preset switches terms off."""
+        return settings
 
     def _check_targets(self, y: Any, rows: int, name: str) -> np.ndarray:
         raise NotImplementedError
@@ -161,6 +164,7 @@ class BaseFM(Fitted, Insight):
         if self._model.is_posterior:
             raise AttributeError(f"An MCMC fit is a mean over many FMs, so it has no {name}_. Use .fold().{name}_.")
         values = getattr(plain_weights(self._model, self._encoder.scaling), name)
+        values = [each[0] if len(each) == 1 else each for each in (values if name == "factors" else [values])]
         return values[0] if len(values) == 1 else values
 
     @property
@@ -174,23 +178,26 @@ class BaseFM(Fitted, Insight):
         return self._plain("coef")
 
     @property
-    def factors_(self) -> np.ndarray:
-        """V, features × rank."""
+    def factors_(self) -> Any:
+        """V: features × rank; a list by order above degree 2; if field-aware, features × fields × rank."""
         return self._plain("factors")
 
-    def fold(self, rank: int | None = None, X: Any = None) -> Self:
+    def fold(self, rank: Any = None, X: Any = None) -> Self:
         """A new estimator that holds this model as one plain FM of the given rank, for serving and export.
 
         With X, such as the training rows, it is also fitted to this model's predictions on them. Classifiers
-        and the ordinal loss need that to stay close to the posterior.
+        and the ordinal loss need that to stay close to the posterior, and degrees above 2 cannot do without.
         """
         model = self._model
-        rank = model.parameters.structure.rank if rank is None else rank
-        # Going on from a folded posterior means ALS, since the chain does not come along.
-        solver = "als" if model.is_posterior else self.solver_
-        folded = clone(self).set_params(rank=rank, solver=solver, loss=model.response.loss)
-        design = None if X is None else self._encoder.design(X)
-        model = fold(model, folded._check_parameters(), design, self._threads)
+        folded = clone(self).set_params(rank=self.rank if rank is None else rank)
+        if model.is_posterior:  # going on from a folded posterior means ALS, since the chain does not come along
+            folded.set_params(solver="als", loss=model.response.loss)
+        folded._check_parameters()
+        design, solver = None if X is None else self._encoder.design(X), "als" if model.is_posterior else self.solver_
+        settings = self._restricted(
+            Settings(folded._structure(self._encoder), model.response, 0, self._threads), self._encoder
+        )
+        model = fold(model, settings, design)
         result = replace(self._fit, solver=solver, model=model, state={"passes": self.best_iter_})
         return folded._adopt(self._encoder, result, self._classes)
 
@@ -224,6 +231,6 @@ def _check_continuation(previous: Fit, structure: Structure, solver: str, loss: 
     model = previous.model
     if (structure, solver, loss) != (model.parameters.structure, previous.solver, model.response.loss):
         raise ValueError(
-            f"warm_start goes on from a model with rank {model.parameters.structure.rank}, solver {previous.solver!r} "
+            f"warm_start goes on from a model ({model.parameters.structure.describe()}) with solver {previous.solver!r} "
             f"and loss {model.response.loss!r}. Keep those, or set warm_start=False to start afresh."
         )

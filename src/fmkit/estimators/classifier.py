@@ -8,6 +8,7 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.metaestimators import available_if
 
+from fmkit.estimators.parameters import keep_parameters
 from fmkit.estimators.pointwise import PointwiseFM
 from fmkit.estimators.targets import check_column, number_values
 from fmkit.features.design import Design
@@ -27,13 +28,14 @@ class FMClassifier(ClassifierMixin, PointwiseFM):
     "auto" means probit under MCMC and ALS, and logistic otherwise. docs/reference.md describes all parameters.
     """
 
-    _losses = {"auto": ("probit", "logistic")} | {loss: (loss,) for loss in ("logistic", "hinge", "probit")}
+    _kind = "FMClassifier"
 
     def __init__(
         self,
         *,
-        rank: int = 16,
+        rank: int | tuple[int, ...] = 16,
         degree: int = 2,
+        field_aware: bool = False,
         solver: str = "auto",
         loss: str = "auto",
         max_iter: int | None = None,
@@ -52,7 +54,7 @@ class FMClassifier(ClassifierMixin, PointwiseFM):
         verbose: bool | None = None,
     ) -> None:
         # scikit-learn reads the parameters from this signature, so it has to list them all again.
-        self.__dict__.update({name: value for name, value in locals().items() if name != "self"})
+        keep_parameters(locals())
 
     @property
     def classes_(self) -> np.ndarray:

@@ -50,8 +50,16 @@ def take_target(X: Any, y: Any, name: str = "X") -> tuple[Source, Any, list[str]
 
 
 def fit_schema(
-    estimator: Any, source: Source, target: np.ndarray | None, classes: bool, tables: Any, ignored: list[str]
+    estimator: Any,
+    source: Source,
+    target: np.ndarray | None,
+    classes: bool,
+    tables: Any,
+    ignored: list[str],
+    only: tuple[str, ...] = (),
 ) -> tuple[Schema, Design]:
     signals = None if target is None else Signals(target, classes)
     kinds = by_name(estimator.columns, "columns") | dict.fromkeys(ignored, "target")
-    return Schema.fit(source, signals, kinds, tables, estimator.history, threads=thread_count(estimator.n_jobs))
+    if only:
+        source = source.only([*only, *ignored])
+    return Schema.fit(source, signals, kinds, tables, estimator.history, only, thread_count(estimator.n_jobs))

@@ -37,9 +37,11 @@ class Insight:
         """What a frame's explanation starts from, and the column of each average. An array's starts from zeros."""
         model, encoder = self._model, self._encoder
         if not isinstance(encoder, Schema):
-            return Parameters.zeros(model.parameters.structure, model.parameters.heads, 0), np.zeros(0, int)
-        averages = explanation.group_averages(model, encoder.groups, encoder.group_masses(model.counts))
-        return averages, encoder.terms()[1][np.unique(encoder.groups, return_index=True)[1]]
+            structure = replace(model.parameters.structure, fields=np.zeros(0, np.int32))
+            return Parameters.zeros(structure, model.parameters.heads, 0), np.zeros(0, int)
+        examples = np.unique(encoder.groups, return_index=True)[1]
+        averages = explanation.group_averages(model, encoder.groups, encoder.group_masses(model.counts), examples)
+        return averages, encoder.terms()[1][examples]
 
     def _inputs(self, X: Any) -> tuple[Design, int]:
         raise NotImplementedError
@@ -79,6 +81,8 @@ class Insight:
         def scores(of: Model) -> np.ndarray:
             return of.response.shift + of.response.scale * of.scores(design, threads)
 
+        if len(model.parameters.structure.ranks) > 1:
+            yield "higher orders", everywhere, scores(replace(model, fallbacks=None))
         if model.fallbacks:
             with_them = scores(model)
             yield (
@@ -113,9 +117,11 @@ class Insight:
         vocabulary = found.vocabulary
         slots = np.arange(FIRST_ID, vocabulary.size) if ids is None else vocabulary.known_slots(found.label, ids)
         weights, scale = model.parameters.unpadded(), model.response.scale
+        sizes = [len(lanes) for lanes in model.parameters.structure.order_lanes]
+        roots = np.repeat(1 / np.arange(2, len(sizes) + 2), sizes)
         table = {found.label: vocabulary.ids(slots)}
         for head, (linear, factors) in enumerate(zip(weights["linear"], weights["factors"], strict=True)):
             prefix = f"{self._classes[head]}_" if model.response.outputs > 1 and self._classes is not None else ""
             table[f"{prefix}weight"] = scale * linear[first + slots]
-            table |= {f"{prefix}factor_{f}": each for f, each in enumerate(scale**0.5 * factors[first + slots].T)}
+            table |= {f"{prefix}factor_{f}": each for f, each in enumerate((scale**roots * factors[first + slots]).T)}
         return make_frame(table, self._encoder.library)

@@ -21,7 +21,8 @@ class PointwiseFM(BaseFM):
         `X_val` and `y_val` are scored after every pass. Early stopping then keeps the best pass, and all of X trains.
         A fit that fails or is interrupted leaves the estimator as it was.
         """
-        structure, previous = self._check_parameters(), self._previous
+        self._check_parameters()
+        previous = self._previous
         y_val = y if y_val is None and X_val is not None and isinstance(y, str) else y_val
         if (X_val is None) != (y_val is None):
             raise ValueError("X_val and y_val go together. Give both or neither.")
@@ -35,7 +36,7 @@ class PointwiseFM(BaseFM):
             held_out, y_val = self._read(encoder, X_val, y_val, "_val")
             targets = self._encode(y_val, response, classes, "y_val")
             validation = weighted_sample(held_out, targets, self._weigh(y_val, None))[0]
-        return self._adopt(encoder, self._train(sample, validation, structure, response, unit, previous), classes)
+        return self._adopt(encoder, self._train(encoder, sample, validation, response, unit), classes)
 
     def _weigh(self, y: np.ndarray, weights: np.ndarray | None) -> np.ndarray | None:
         return weights

@@ -21,7 +21,7 @@ class FMRanker(BaseFM):
     docs/reference.md describes all parameters.
     """
 
-    _losses = {"auto": ("logistic",), "logistic": ("logistic",), "hinge": ("hinge",)}  # noqa: RUF012
+    _kind = "FMRanker"
 
     def fit(
         self,
@@ -41,7 +41,7 @@ class FMRanker(BaseFM):
         Without `qid`, all rows are one group. With a dataframe, y and `qid` may be names of its columns.
         `sample_weight` has a weight for each row, or for each pair.
         """
-        structure, previous = self._check_parameters(), self._previous
+        self._check_parameters()
         if (y is None) == (pairs is None) or (pairs is not None and qid is not None):
             raise ValueError("Give either the relevance y with its qid, or pairs.")
         if pairs is not None:
@@ -63,8 +63,7 @@ class FMRanker(BaseFM):
             held_out, y_val = self._read(encoder, X_val, y_val, "_val")
             groups = _groups(X_val, qid_val, held_out, "qid_val")
             validation = Pairs.within_groups(weighted_sample(held_out, NO_VALUES, None)[0], y_val, groups)
-        response = Response("logistic")
-        return self._adopt(encoder, self._train(sample, validation, structure, response, unit, previous), None)
+        return self._adopt(encoder, self._train(encoder, sample, validation, Response("logistic"), unit), None)
 
     def _check_targets(self, y: Any, rows: int, name: str) -> np.ndarray:
         return check_numbers(y, rows, name)

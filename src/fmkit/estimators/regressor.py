@@ -20,7 +20,7 @@ class FMRegressor(RegressorMixin, PointwiseFM):
     docs/reference.md describes all parameters.
     """
 
-    _losses = {"auto": ("squared",), "squared": ("squared",), "ordinal": ("ordinal",)}  # noqa: RUF012
+    _kind = "FMRegressor"
 
     def _check_targets(self, y: Any, rows: int, name: str) -> np.ndarray:
         return check_numbers(y, rows, name)

@@ -19,8 +19,6 @@ class Fitted(BaseEstimator):
     """An estimator that keeps a `Fit` and can save it."""
 
     _fit: Fit
-    random_state: Any
-    n_jobs: int | None
 
     @property
     def _model(self) -> Model:

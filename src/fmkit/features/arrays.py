@@ -21,7 +21,7 @@ class ArrayEncoder:
     library = "polars"  # of the frames that describe the model
 
     @classmethod
-    def fit(cls, X: Any, groups: Any = None) -> tuple["ArrayEncoder", Design]:
+    def fit(cls, X: Any, groups: Any = None, shift_freely: bool = True) -> tuple["ArrayEncoder", Design]:
         parts, indexes = check_parts(X)
         shape = (parts[0].height, sum(part.width for part in parts))
         if 0 in shape:
@@ -34,7 +34,7 @@ class ArrayEncoder:
             np.ones(shape[0]),
             *(np.bincount(i, minlength=b.height) for b, i in zip(parts[1:], indexes, strict=True)),
         ]
-        scalings = [Scaling.fit(*pair) for pair in zip(parts, uses, strict=True)]
+        scalings = [Scaling.fit(part, used, shift_freely) for part, used in zip(parts, uses, strict=True)]
         scaling = UNSCALED
         if any(each is not UNSCALED for each in scalings):
             columns = [each.columns(part.width) for each, part in zip(scalings, parts, strict=True)]

@@ -25,8 +25,8 @@ class Census(NamedTuple):
 class Design:
     """Checked float32 rows over `n_features` features.
 
-    Prior groups (features that are alike in size) and fields (features that meet the same vector of a
-    field-aware model) are separate notions. Each is a number per feature, or None.
+    `groups` numbers the features that are alike in size. The fields of a field-aware model are a separate notion,
+    and belong to its structure.
     """
 
     rows: Rows
@@ -34,7 +34,6 @@ class Design:
     longest: int  # no expanded row has more non-zeros
     block_edges: tuple[int, ...] = (0,)  # relation b owns the stacked rows block_edges[b] to block_edges[b + 1]
     groups: np.ndarray | None = None
-    fields: np.ndarray | None = None
     unknowns: tuple[tuple[int, ...], ...] = ()  # a column's unknown id, then the relations that hold its histories
     from_rows: Callable[[np.ndarray], "Design"] | None = None  # rebuilds features that derive from other rows
 
@@ -108,10 +107,13 @@ class Design:
 
     def expanded(self) -> Any:
         """As a SciPy CSR array."""
-        if self.rows.links.size == 0:
-            return to_scipy(self.rows.main, self.n_features)
+        return to_scipy((self.flattened() if self.rows.links.size else self).rows.main, self.n_features)
+
+    def flattened(self) -> "Design":
+        """With the blocks written out in each row."""
         starts, features, values = self.gathered()
-        return to_scipy(Csr(starts, features[: starts[-1]], values[: starts[-1]]), self.n_features)
+        main = Csr(frozen(starts, np.int64), frozen(features[: starts[-1]]), frozen(values[: starts[-1]]))
+        return replace(self, rows=Rows(main, _NO_BLOCKS, frozen(self.rows.links[:, :0])), block_edges=(0,))
 
     def block_rows(self) -> "Design":
         """The stacked blocks as a design of their own."""

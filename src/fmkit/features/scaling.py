@@ -18,8 +18,11 @@ class Scaling:
     scale: np.ndarray
 
     @classmethod
-    def fit(cls, matrix: Matrix, uses: np.ndarray) -> "Scaling":
-        """`uses` says how many training rows each row of the matrix stands for."""
+    def fit(cls, matrix: Matrix, uses: np.ndarray, shift_freely: bool = True) -> "Scaling":
+        """`uses` says how many training rows each row of the matrix stands for.
+
+        Only the plain model can undo a shift in the weights that it shows, so the others shift when they must.
+        """
         if len(matrix.csr.values) == 0:
             return UNSCALED
         moments = np.zeros((matrix.width, 5))
@@ -34,7 +37,7 @@ class Scaling:
         spread = np.sqrt(share) * np.hypot(np.sqrt(variance), mean * np.sqrt(1 - share))  # zeros included
 
         # Only a mostly non-zero column can lie further from 0 than it is wide, so shifting keeps X sparse.
-        shifted = (variance > 0) & (np.abs(share * mean) > spread)
+        shifted = (variance > 0) & (np.abs(share * mean) > spread * (1 if shift_freely else 6))
         size = np.where(shifted, spread, np.hypot(np.sqrt(variance), mean))
         # Small values that add up over a row, such as 1/n for a set of n, are small on purpose.
         small = np.where(shifted | (share > 0.9), size, np.maximum(size, row_mass / count)) < 0.25

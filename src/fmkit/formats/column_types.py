@@ -19,6 +19,10 @@ _SAMPLE = 2000
 Fault = Callable[[pl.Series, pl.Series, str], ValueError]  # from the good rows, the cells and the remedy
 
 
+def is_whole(column: pl.Series) -> bool:
+    return bool(column.str.contains(_WHOLE).all())
+
+
 def typed(column: pl.Series, path: PathLike, decimal: str | None, date_format: str | None, is_id: bool) -> pl.Series:
     """ISO dates, and whole numbers too long for 64 bits, stay text, which the encoder reads."""
     if is_id:

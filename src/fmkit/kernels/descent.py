@@ -37,14 +37,19 @@ def update_row(
     memo: np.ndarray,
     g: float,
 ) -> None:
-    """Move each parameter θ of the row along g·∂score/∂θ + λθ, λ being its feature's penalty per occurrence."""
+    """Move each parameter θ of the row along g·∂score/∂θ + λθ, λ being its feature's penalty per occurrence.
+
+    A bias or a w whose penalty is negative is switched off.
+    """
     linear, factors, bias = tables.linear[head], tables.factors[head], tables.bias
     width, penalties = structure.lanes(), 1 + rule.slots()
-    rule.update(bias, head, 0, 1, bias[head, 0], g + bias[head, penalties] * bias[head, 0])
+    if bias[head, penalties] >= 0:
+        rule.update(bias, head, 0, 1, bias[head, 0], g + bias[head, penalties] * bias[head, 0])
     for p in steps(start, stop):
         j, x, ahead = batch.features[p], batch.values[p], batch.features[p + LOOKAHEAD] * factors.shape[1]
         w, linear_penalty, factor_penalty = linear[j, 0], linear[j, penalties], linear[j, penalties + 1]
-        rule.update(linear, j, 0, 1, w, g * x + linear_penalty * w)
+        if linear_penalty >= 0:
+            rule.update(linear, j, 0, 1, w, g * x + linear_penalty * w)
         for lane in steps(0, width, LANES):
             rule.prefetch_state(factors, ahead + lane, width)
             v = load(factors, j, lane)

@@ -1,7 +1,8 @@
 """Which features interact: the forward and backward halves of a step. Everything else is shared.
 
 `forward` returns a row's score without the bias and leaves in `memo[slot]` what `backward` needs.
-`backward` returns one vector of ∂score/∂v_j, divided by x_j.
+`backward` returns one vector of ∂score/∂v_j, divided by x_j. A structure that sweeps can take also has `revise`
+and `prefetch_memo`.
 """
 
 from typing import Any, NamedTuple
@@ -10,10 +11,10 @@ import numpy as np
 
 from fmkit.kernels.compilation import compiled_methods, inline
 from fmkit.kernels.loops import steps
-from fmkit.kernels.rows import LOOKAHEAD, Batch
+from fmkit.kernels.rows import LOOKAHEAD, Batch, span
 from fmkit.kernels.special import f32
 from fmkit.kernels.tables import Tables
-from fmkit.kernels.vector import LANES, Vector, lane_sum, load, prefetch, splat, store
+from fmkit.kernels.vector import LANES, QUAD, Vector, add_quad, lane_sum, load, prefetch, splat, store
 
 
 @inline
@@ -21,6 +22,14 @@ def linear_term(linear: np.ndarray, batch: Batch, p: int) -> float:
     """w_j x_j of the batch's p-th non-zero."""
     prefetch(linear, batch.features[p + LOOKAHEAD] * linear.shape[1])
     return linear[batch.features[p], 0] * batch.values[p]
+
+
+@inline
+def linear_terms(linear: np.ndarray, batch: Batch, start: int, stop: int) -> float:
+    total = f32(0)
+    for p in steps(start, stop):
+        total += linear_term(linear, batch, p)
+    return total
 
 
 @inline
@@ -68,6 +77,9 @@ class Pairwise(NamedTuple):
         store(memo, slot, lane, q)
         return q - v * x
 
+    def prefetch_memo(self, memo: np.ndarray, slot: int, lane: int) -> None:
+        prefetch(memo, slot * memo.shape[1] + lane)
+
 
 class NarrowPairwise(Pairwise):
     """Ranks 1 to 16, where the loops over vectors compile away."""
@@ -85,10 +97,134 @@ class Linear(Pairwise):
     def forward(
         self, linear: np.ndarray, factors: np.ndarray, batch: Batch, start: int, stop: int, memo: np.ndarray, slot: int
     ) -> float:
-        singles = f32(0)
+        return linear_terms(linear, batch, start, stop)
+
+
+@compiled_methods
+class HigherOrder(NamedTuple):
+    """Degree d. A factor of order l adds e_l, the elementary symmetric polynomial of its terms t_j = v_j x_j."""
+
+    width: int
+    homes: np.ndarray  # per vector of factors, and one more: where in the memo its e_1 … e_{l−1} start
+
+    def lanes(self) -> int:
+        return self.width
+
+    def forward(
+        self, linear: np.ndarray, factors: np.ndarray, batch: Batch, start: int, stop: int, memo: np.ndarray, slot: int
+    ) -> float:
+        """Each non-zero takes e_m to e_m + t·e_{m−1} (Blondel et al., 2016)."""
+        total = splat(0)
+        for lane in steps(0, self.width, LANES):
+            (home, end), first = span(self.homes, lane >> 4), splat(0)
+            for at in steps(home, end, LANES):
+                store(memo, slot, at, splat(0))
+            for p in steps(start, stop):
+                term, lower = factor_term(factors, batch, p, lane), first
+                first += term
+                for at in steps(home + LANES, end, LANES):
+                    e = load(memo, slot, at)
+                    store(memo, slot, at, e + term * lower)
+                    lower = e
+                total += term * lower
+            store(memo, slot, home, first)
+        return linear_terms(linear, batch, start, stop) + lane_sum(total)
+
+    def backward(self, j: int, x: float, lane: int, v: Vector, memo: np.ndarray, slot: int) -> Vector:
+        """∂e_l/∂t_j = d_{l−1}, where d_m = e_m − t_j·d_{m−1} is e_m without feature j."""
+        (home, end), without = span(self.homes, lane >> 4), splat(1)
+        for at in steps(home, end, LANES):
+            without = load(memo, slot, at) - v * x * without
+        return without
+
+    def revise(self, x: float, lane: int, v: Vector, change: Vector, memo: np.ndarray, slot: int) -> Vector:
+        (home, end), without = span(self.homes, lane >> 4), splat(1)
+        for at in steps(home, end, LANES):
+            e = load(memo, slot, at) + change * x * without
+            store(memo, slot, at, e)
+            without = e - v * x * without
+        return without
+
+    def prefetch_memo(self, memo: np.ndarray, slot: int, lane: int) -> None:
+        home, end = span(self.homes, lane >> 4)
+        for at in steps(home, end, LANES):
+            prefetch(memo, slot * memo.shape[1] + at)
+
+
+@compiled_methods
+class FieldAware(NamedTuple):
+    """Σ_{i<j} <v_{i,field(j)}, v_{j,field(i)}> x_i x_j (Juan et al., 2016), with `stride` floats for each v.
+
+    The memo holds T[a, b] = Σ x_j v_{j,a} over the features of field b, for each field a that the row has; then a
+    flag for each field, and a list of the row's fields.
+    """
+
+    width: int
+    stride: int
+    fields: np.ndarray  # per feature
+    own: np.ndarray  # per field, 1 in its lanes
+
+    def lanes(self) -> int:
+        return self.width
+
+    def forward(
+        self, linear: np.ndarray, factors: np.ndarray, batch: Batch, start: int, stop: int, memo: np.ndarray, slot: int
+    ) -> float:
+        """½ Σ_j x_j <v_j, T[field(j)] − x_j v_{j,field(j)}>"""
+        flags, present, pairs = len(self.own) * self.width, 0, splat(0)
+        listed = memo[slot, flags + len(self.own) :].view(np.uint32)
         for p in steps(start, stop):
-            singles += linear_term(linear, batch, p)
-        return singles
+            a = self.fields[batch.features[p]]
+            if not memo[slot, flags + a]:
+                memo[slot, flags + a], listed[present] = 1, a
+                present += 1
+                for lane in steps(0, self.width, LANES):
+                    store(memo, slot, a * self.width + lane, splat(0))
+        for p in steps(start, stop):
+            j, x = batch.features[p], batch.values[p]
+            for f in steps(0, self.stride, QUAD):
+                column = self.fields[j] * self.stride + f
+                for n in steps(0, present):
+                    add_quad(memo, slot, listed[n] * self.width + column, factors, j, listed[n] * self.stride + f, x)
+        for p in steps(start, stop):
+            j, x = batch.features[p], batch.values[p]
+            memo[slot, flags + self.fields[j]] = 0
+            for lane in steps(0, self.width, LANES):
+                pairs += factor_term(factors, batch, p, lane) * self.backward(
+                    j, x, lane, load(factors, j, lane), memo, slot
+                )
+        return linear_terms(linear, batch, start, stop) + f32(0.5) * lane_sum(pairs)
+
+    def backward(self, j: int, x: float, lane: int, v: Vector, memo: np.ndarray, slot: int) -> Vector:
+        return load(memo, slot, self.fields[j] * self.width + lane) - v * x * load(self.own, self.fields[j], lane)
+
+
+@compiled_methods
+class TwoSided(NamedTuple):
+    """<q_0, q_1>: each feature is on side 0 or 1, and only the sides interact. The memo holds q_1, then q_0."""
+
+    width: int
+    sides: np.ndarray  # per feature
+
+    def lanes(self) -> int:
+        return self.width
+
+    def forward(
+        self, linear: np.ndarray, factors: np.ndarray, batch: Batch, start: int, stop: int, memo: np.ndarray, slot: int
+    ) -> float:
+        pairs = splat(0)
+        for lane in steps(0, self.width, LANES):
+            first, second = splat(0), splat(0)
+            for p in steps(start, stop):
+                term, side = factor_term(factors, batch, p, lane), self.sides[batch.features[p]]
+                first, second = first + term * (1 - side), second + term * side
+            store(memo, slot, lane, second)
+            store(memo, slot, self.width + lane, first)
+            pairs += first * second
+        return linear_terms(linear, batch, start, stop) + lane_sum(pairs)
+
+    def backward(self, j: int, x: float, lane: int, v: Vector, memo: np.ndarray, slot: int) -> Vector:
+        return load(memo, slot, self.sides[j] * self.width + lane)
 
 
 @inline

@@ -150,7 +150,7 @@ def _gather_batch(
                 prefetch(factors, partners[k + BATCH] * width + lane)
                 regressor = load(factors, partners[k], lane) * entries[_OTHER, k]
             else:
-                prefetch(caches.sums, rows[k + BATCH] * caches.sums.shape[1] + lane)
+                structure.prefetch_memo(caches.sums, rows[k + BATCH], lane)
                 regressor = structure.backward(j, entries[_OTHER, k], lane, v, caches.sums, rows[k]) * entries[_X, k]
             store(h, k, lane, regressor)
             with_x += regressor * entries[_X, k]
@@ -234,7 +234,7 @@ def scatter(
         prefetch(caches.residuals, ahead)
         moved = splat(0)
         for lane in steps(0, width, LANES):
-            prefetch(caches.sums, ahead * caches.sums.shape[1] + lane)
+            structure.prefetch_memo(caches.sums, ahead, lane)
             delta = load(change, slot, lane)
             moved += structure.revise(x, lane, load(factors, j, lane), delta, caches.sums, i) * delta
         caches.residuals[i] -= x * (change[slot, width] + lane_sum(moved))

@@ -14,7 +14,7 @@ from numba.core import cgutils, types
 from numba.core.typing.templates import AbstractTemplate, infer_global, signature
 from numba.extending import intrinsic, lower_builtin, models, register_model
 
-LANES = 16
+LANES, QUAD = 16, 4
 Vector: TypeAlias = Any
 
 _I32 = ir.IntType(32)
@@ -145,6 +145,23 @@ def store(typing: Any, table: Any, row: Any, column: Any, value: Any) -> Any:
         builder.store(args[3], _cell(context, builder, sig.args[:3], args[:3], item), align=4)
 
     return types.void(table, row, column, item), generate
+
+
+@intrinsic
+def add_quad(typing: Any, target: Any, row: Any, column: Any, source: Any, origin: Any, start: Any, factor: Any) -> Any:
+    """target[row, column : column + 4] += factor·source[origin, start : start + 4]"""
+
+    def generate(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        kind = ir.VectorType(ir.FloatType(), QUAD).as_pointer()
+        to, of = (
+            builder.bitcast(address(context, builder, sig.args[i : i + 3], args[i : i + 3], QUAD), kind) for i in (0, 3)
+        )
+        scaled = builder.fmul(
+            builder.load(of, align=4), _shuffle(builder, broadcast(builder, args[6]), [0] * QUAD), flags=["contract"]
+        )
+        builder.store(builder.fadd(builder.load(to, align=4), scaled, flags=["contract"]), to, align=4)
+
+    return types.void(target, row, column, source, origin, start, types.float32), generate
 
 
 @intrinsic

@@ -10,6 +10,7 @@ from fmkit.features.design import Design
 from fmkit.features.matrix import check_matrix
 from fmkit.model.model import Model
 from fmkit.model.parameters import Parameters
+from fmkit.model.structure import TWO_SIDED
 
 NO_COLUMN = -1
 _MOST_COLUMNS, _TERMS_AT_ONCE = 1000, 50_000
@@ -24,16 +25,23 @@ class Terms(NamedTuple):
     values: np.ndarray  # outputs × terms
 
 
-def group_averages(model: Model, groups: np.ndarray, masses: np.ndarray) -> Parameters:
-    """A feature for each group that acts like an average row's features of that group, whose values sum to `masses`."""
+def group_averages(model: Model, groups: np.ndarray, masses: np.ndarray, examples: np.ndarray) -> Parameters:
+    """A feature for each group that acts like an average row's features of that group, whose values sum to `masses`.
+
+    `examples` has one feature of each group.
+    """
     shares = model.counts * (masses / np.bincount(groups, model.counts).clip(1))[groups]
     mixing = sp.csr_array((shares.astype(np.float32), (groups, np.arange(len(groups)))))
-    averages = Parameters.zeros(model.parameters.structure, model.parameters.heads, len(masses))
+    structure = model.parameters.structure
+    structure = replace(structure, fields=None if structure.fields is None else structure.fields[examples])
+    averages = Parameters.zeros(structure, model.parameters.heads, len(masses))
     for target, table in zip(averages.slot()[1:], model.parameters.slot()[1:], strict=True):
         for head, values in enumerate(table):
             target[head] = mixing @ values
     pairs = averages.tables.factors[:, :, : model.parameters.structure.ranks[0]]
-    averages.tables.linear[:, :, 0] += (masses > 1) * (pairs**2).sum(axis=2) / 2  # a set's members meet each other
+    averages.tables.linear[:, :, 0] += (
+        (structure.fields is None) * (masses > 1) * (pairs**2).sum(axis=2) / 2
+    )  # a set's members meet each other
     return averages
 
 
@@ -81,13 +89,16 @@ def interaction_strengths(model: Model, groups: np.ndarray, columns: np.ndarray)
 
     C is the covariance of a column's factors over the training rows, and columns are taken as independent.
     """
-    count, factors = int(columns.max()) + 1, model.parameters.unpadded()["factors"]
-    factors = factors[:, :, : model.parameters.structure.ranks[0]]
-    covariances = np.zeros((count, len(factors), factors.shape[2], factors.shape[2]))
+    count, structure = int(columns.max()) + 1, model.parameters.structure
+    heads, fields, rank = model.parameters.heads, structure.n_fields, structure.ranks[0]
+    factors = model.parameters.unpadded()["factors"][:, :, : fields * rank].reshape(heads, len(groups), fields, rank)
+    factors, covariances = factors.transpose(2, 0, 1, 3), np.zeros((count, fields, heads, rank, rank))
     order = np.argsort(groups, kind="stable")
     for members in np.split(order, np.flatnonzero(np.diff(groups[order])) + 1):
         shares = model.counts[members] / max(1, model.counts[members].sum())
-        centred = factors[:, members] - (shares @ factors[:, members])[:, None] * (len(members) > 1)
-        covariances[columns[members[0]]] += centred.transpose(0, 2, 1) @ (shares[:, None] * centred)
-    flat = covariances.reshape(count, -1)
-    return np.sqrt(np.maximum(flat @ flat.T, 0) / len(factors)) * (1 - np.eye(count))
+        centred = factors[:, :, members] - (shares @ factors[:, :, members])[:, :, None] * (len(members) > 1)
+        covariances[columns[members[0]]] += centred.swapaxes(2, 3) @ (shares[:, None] * centred)
+    flat = covariances.reshape(count, fields, -1)
+    variances = flat[:, 0] @ flat[:, 0].T if fields == 1 else np.einsum("abk,bak->ab", flat, flat)
+    sides = np.arange(count) if structure.pairing != TWO_SIDED else np.bincount(columns, structure.fields) > 0
+    return np.sqrt(np.maximum(variances, 0) / heads) * (sides[:, None] != sides)

@@ -1,50 +1,12 @@
-"""The shape of an FM and its parameters, with room for heads and for a solver's state."""
+"""An FM's parameters, with room for heads and for a solver's state."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from fmkit.kernels import structures
-from fmkit.kernels.tables import Tables, aligned_zeros, padded
-from fmkit.kernels.vector import LANES
-
-
-@dataclass(frozen=True)
-class Structure:
-    """`ranks[l - 2]` is the rank of order l. The linear model has rank 0."""
-
-    ranks: tuple[int, ...]
-
-    @cached_property
-    def width(self) -> int:
-        """Floats per feature: each order is padded to whole vectors."""
-        return sum(map(padded, self.ranks))
-
-    @cached_property
-    def lanes(self) -> np.ndarray:
-        """Where in a padded row the factors are."""
-        starts = np.cumsum([0, *map(padded, self.ranks)])
-        return np.concatenate([start + np.arange(rank) for start, rank in zip(starts, self.ranks, strict=False)])
-
-    @property
-    def rank(self) -> int:
-        """Factors per feature, over all orders."""
-        return sum(self.ranks)
-
-    @cached_property
-    def kernel(self) -> Any:
-        kind = {0: structures.Linear, LANES: structures.NarrowPairwise}.get(self.width, structures.Pairwise)
-        return kind(self.width)
-
-    @property
-    def memo_width(self) -> int:
-        """Floats that the forward pass leaves for the backward pass."""
-        return self.width
-
-    def memo(self, slots: int) -> np.ndarray:
-        return aligned_zeros(slots, self.memo_width)
+from fmkit.kernels.tables import Tables, aligned_zeros
+from fmkit.model.structure import Structure
 
 
 @dataclass(frozen=True)
@@ -89,7 +51,11 @@ class Parameters:
 
     def select(self, features: np.ndarray, more: "Parameters") -> "Parameters":
         """The weights of the given features, followed by all the features of `more`."""
-        chosen = Parameters.zeros(self.structure, self.heads, len(features) + more.n_features)
+        fields = self.structure.fields
+        structure = replace(
+            self.structure, fields=fields if fields is None else np.append(fields[features], more.structure.fields)
+        )
+        chosen = Parameters.zeros(structure, self.heads, len(features) + more.n_features)
         chosen.slot().bias[:] = self.slot().bias
         for target, mine, theirs in zip(chosen.slot()[1:], self.slot()[1:], more.slot()[1:], strict=True):
             target[:, : len(features)], target[:, len(features) :] = mine[:, features], theirs
@@ -121,13 +87,13 @@ class Parameters:
 
     def state(self) -> dict[str, Any]:
         slots = None if self.slots is None else [self.unpadded(1 + number) for number in range(self.slots)]
-        return {"ranks": list(self.structure.ranks), **self.unpadded(), "optimizer": slots}
+        return {**self.structure.state(), **self.unpadded(), "optimizer": slots}
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Parameters":
-        structure, slots = Structure(tuple(map(int, state["ranks"]))), state["optimizer"]
         heads, n_features, rank = state["factors"].shape
-        if rank != structure.rank or min(structure.ranks) < 0 or state["linear"].shape != (heads, n_features):
+        structure, slots = Structure.from_state(state, n_features), state["optimizer"]
+        if rank != structure.rank or state["linear"].shape != (heads, n_features):
             raise ValueError("the shapes of the weights disagree")
         parameters = cls.zeros(structure, heads, n_features, None if slots is None else len(slots))
         for number, values in enumerate([state, *(slots or [])]):

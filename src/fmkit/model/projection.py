@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from fmkit.model.model import Model
-from fmkit.model.parameters import Parameters, Structure
+from fmkit.model.parameters import Parameters
+from fmkit.model.structure import Structure
 
 _POWER_STEPS, _SPARE_DIRECTIONS = 2, 16
 
@@ -13,16 +14,21 @@ _POWER_STEPS, _SPARE_DIRECTIONS = 2, 16
 def project(model: Model, structure: Structure) -> Model:
     """The mean score of D draws is one FM with V = [V_1 … V_D]/√D. This keeps V's leading singular directions.
 
-    The factors themselves are never averaged: each draw's are defined only up to a rotation.
+    The factors themselves are never averaged: each draw's are defined only up to a rotation. Orders above 2 have no
+    such projection, and keep the last draw's largest factors as a start for fitting.
     """
     outputs, weights = model.response.outputs, model.parameters.slot()
     folded = Parameters.zeros(structure, outputs, model.parameters.n_features)
     target = folded.slot()
     for k in range(outputs):
         target.bias[k], target.linear[k] = weights.bias[k::outputs].mean(), weights.linear[k::outputs].mean(axis=0)
-        if structure.rank and weights.factors.size:
-            factors = _leading_factors(weights.factors[k::outputs], model.counts, structure.rank)
+        draws, lanes = weights.factors[k::outputs], model.parameters.structure.order_lanes
+        if structure.ranks[0] and len(lanes[0]):
+            factors = _leading_factors(draws[:, :, : len(lanes[0])], model.counts, structure.ranks[0])
             target.factors[k, :, : factors.shape[1]] = factors
+        for old, new in zip(lanes[1:], structure.order_lanes[1:], strict=False):
+            largest = old[np.argsort(-(model.counts @ draws[-1][:, old] ** 2), kind="stable")[: len(new)]]
+            target.factors[k][:, new[: len(largest)]] = draws[-1][:, largest]
     cutpoints = model.cutpoints.mean(axis=0, keepdims=True) if model.cutpoints.size else model.cutpoints
     return replace(model, parameters=folded, cutpoints=cutpoints, noise=np.zeros(0))
 

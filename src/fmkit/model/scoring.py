@@ -25,7 +25,7 @@ def map_scores(
         raise ValueError(f"The data has {design.n_features} features, but the model only {parameters.n_features}.")
     rows = design.all_rows() if order is None else order
     structure, heads = parameters.structure, parameters.heads
-    if design.rows.links.size and len(rows) > 1:
+    if design.rows.links.size and len(rows) > 1 and structure.is_plain:
         # Scoring each block row once pays unless the call is small beside the blocks or the model.
         linked = design.linked()
         once = len(design.rows.blocks.features) + 2 * linked.n_features

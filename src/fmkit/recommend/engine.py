@@ -90,6 +90,10 @@ class Engine:
             self._directions[column] = ids, Index(vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-30))
         return self._directions[column]
 
+    def users(self) -> np.ndarray:
+        ids = self.schema.find(self.user or "")[0].vocabulary
+        return ids.ids(np.arange(FIRST_ID, ids.size))
+
     def seen_by(self, keys: dict[str, np.ndarray]) -> tuple[Any, np.ndarray] | None:
         return None if self.user is None else (self.seen, keys[self.user])
 

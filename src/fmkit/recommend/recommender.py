@@ -7,19 +7,19 @@ from typing import Any, Self
 
 import numpy as np
 
-from fmkit.estimators.parameters import check_parameters
+from fmkit.estimators.parameters import check_parameters, keep_parameters
 from fmkit.estimators.saving import Fitted
 from fmkit.features.frames.schema import check_history
 from fmkit.features.frames.sources import Source, is_frame, make_frame
 from fmkit.features.frames.vocabulary import FIRST_ID
 from fmkit.model.model import Response
-from fmkit.model.parameters import Structure
+from fmkit.model.structure import TWO_SIDED, Structure
 from fmkit.recommend.engine import Engine, Queries
 from fmkit.recommend.log import read_log
 from fmkit.recommend.newcomers import with_events
 from fmkit.recommend.plan import Plan
 from fmkit.recommend.retrieval import excluding_self
-from fmkit.recommend.search import STARTS, fit_engine
+from fmkit.recommend.search import fit_engine
 from fmkit.recommend.training import Task
 from fmkit.solvers import catalog
 from fmkit.solvers.fitting import Fit
@@ -54,23 +54,7 @@ class FMRecommender(Fitted):
         random_state: Any = None,
         verbose: bool | None = None,
     ) -> None:
-        self.item = item
-        self.user = user
-        self.order = order
-        self.rank = rank
-        self.loss = loss
-        self.solver = solver
-        self.max_iter = max_iter
-        self.learning_rate = learning_rate
-        self.l2 = l2
-        self.early_stopping = early_stopping
-        self.columns = columns
-        self.history = history
-        self.pair_features = pair_features
-        self.n_jobs = n_jobs
-        self.lock_free = lock_free
-        self.random_state = random_state
-        self.verbose = verbose
+        keep_parameters(locals())
 
     def _plan(self) -> Plan:
         """What presets change."""
@@ -85,12 +69,16 @@ class FMRecommender(Fitted):
 
         `tables` maps key columns to side tables. The items of the ranked column's table can all be recommended.
         """
-        check_parameters(self, loss=("auto", *STARTS), solver=("auto", "als", *catalog.STOCHASTIC))
+        check_parameters(self, loss=catalog.losses_of("FMRecommender"), solver=("auto", "als", *catalog.STOCHASTIC))
         plan, threads = self._plan(), self._threads
-        losses = catalog.recommender_losses(self.loss, self.solver, bool(plan.lanes))
+        structure = Structure((int(self.rank) * plan.rank_multiple,))
+        # Rotating the factors, as the squared loss does, would mix an exact model's shares of them.
+        able = catalog.allowed(
+            "FMRecommender", replace(structure, pairing=TWO_SIDED) if plan.lanes else structure, self.loss, self.solver
+        )
+        losses = [] if self.loss == self.solver == "auto" and not plan.lanes else [able[0][0]]
         schema, catalogue, events = read_log(plan, log, sample_weight, tables, threads)
         l2: Any = None if self.l2 is None else tuple(np.broadcast_to(self.l2, 2).astype(float).tolist())
-        structure = Structure((int(self.rank) * plan.rank_multiple,))
         settings = Settings(
             structure, Response("auto"), self._new_seed(), threads, self.learning_rate, l2, self.lock_free
         )

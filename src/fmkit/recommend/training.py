@@ -9,7 +9,7 @@ import scipy.sparse as sp
 from fmkit.features.frames.schema import Schema
 from fmkit.features.frames.vocabulary import FIRST_ID
 from fmkit.model.model import Model
-from fmkit.model.parameters import Structure
+from fmkit.model.structure import Structure
 from fmkit.model.unseen import fill_unseen
 from fmkit.recommend import memories, pair_features
 from fmkit.recommend.engine import Engine

@@ -21,6 +21,8 @@ from fmkit.solvers.problem import Sample, Settings
 from fmkit.solvers.start import class_shares, constant_scores, start_model
 from fmkit.solvers.sweeper import Sweeper
 
+OFF = 1e20  # the precision that holds a weight at zero
+
 
 class Als:
     """Minimises Σ weight·loss + ½·l2·‖θ‖² one feature at a time; a probit loss through its latent values (EM)."""
@@ -55,7 +57,7 @@ class Als:
         real[0, pivots] = 1
         linear, factors = settings.penalties(census)
         precision = real * (1 if isinstance(factors, np.ndarray) else factors)
-        precision[0, structure.width] = linear
+        precision[0, structure.width] = OFF if settings.linear is False else linear
         strength = np.zeros(0, np.float32) if np.isscalar(factors) else np.asarray(factors, np.float32)
         # Starting from the prior and correcting is cheap for few rows, but needs a prior that is not nearly flat.
         few = min(LANES - 1, 2 + structure.rank // 3) if min(linear, np.min(factors)) >= 1e-2 else 0
@@ -92,12 +94,14 @@ class Als:
                 self.cutpoints = update_cutpoints(self.cutpoints, self.observed, self.settings.threads, generator)
             residual_sum, loss = self._fill_residuals(float(bias[head, 0]), _key(generator))
             prior = self._next_prior(head, loss, generator)
-            if not ordinal:  # whose cutpoints take the place of a bias
+            if self.settings.bias and not ordinal:  # whose cutpoints take the place of a bias
                 noise = generator.standard_normal() * float(prior.sigma) * np.sqrt(rows) if generator else 0.0
                 change = np.float32((residual_sum + noise) / rows)
                 bias[head, 0] += change
                 self.sweeper.residuals -= change
             self.sweeper.sweep(linear[head], factors[head], prior, lambda done: tick((head + done) / heads))  # noqa: B023
+            if self.settings.linear is False:
+                linear[head] = 0
         self.passes += 1
         return {"train_loss": (loss if latent is None else float(latent[-1] @ self.observed.weights[0])) / rows}
 

@@ -1,41 +1,60 @@
-"""Which losses and solvers go together, and what solver="auto" picks."""
+"""Which models, losses and solvers go together, and what solver="auto" picks."""
 
 from fmkit.features.design import Design
-from fmkit.model.parameters import Structure
+from fmkit.model.structure import ALL_PAIRS, Structure
 
 STOCHASTIC = ("adagrad", "sgd")
 SWEEPING = ("mcmc", "als")
-SOLVERS_OF_LOSS = {
-    "squared": SWEEPING + STOCHASTIC,
-    "ordinal": SWEEPING,
-    "probit": SWEEPING,
-    "logistic": STOCHASTIC,
-    "hinge": STOCHASTIC,
-}
-RECOMMENDER_SOLVERS = {"squared": ("als",), "softmax": STOCHASTIC, "warp": STOCHASTIC, "bpr": STOCHASTIC}
+SOLVERS = SWEEPING + STOCHASTIC
+# Estimator, loss, solvers. Under loss="auto" the first row that suits the solver is taken.
+COMBINATIONS = (
+    ("FMRegressor", "squared", SOLVERS),
+    ("FMRegressor", "ordinal", SWEEPING),
+    ("FMClassifier", "probit", SWEEPING),
+    ("FMClassifier", "logistic", STOCHASTIC),
+    ("FMClassifier", "hinge", STOCHASTIC),
+    ("FMRanker", "logistic", STOCHASTIC),
+    ("FMRanker", "hinge", STOCHASTIC),
+    ("FMRecommender", "squared", ("als",)),
+    ("FMRecommender", "softmax", STOCHASTIC),
+    ("FMRecommender", "warp", STOCHASTIC),
+    ("FMRecommender", "bpr", STOCHASTIC),
+)
 # solver="auto" samples while the model and the work of one sweep stay under these.
 MCMC_PARAMETERS, MCMC_NON_ZEROS = 5_000_000, 50_000_000
 
 
-def choose(solver: str, losses: tuple[str, ...], structure: Structure, outputs: int, design: Design) -> tuple[str, str]:
-    """The solver to run, and the first of the acceptable `losses` that it takes."""
-    able = [name for loss in losses for name in SOLVERS_OF_LOSS[loss]]
-    if solver == "auto":
-        size = outputs * design.n_features * (1 + structure.rank)
-        small = size <= MCMC_PARAMETERS and outputs * design.stored <= MCMC_NON_ZEROS
-        solver = "mcmc" if "mcmc" in able and (small or "adagrad" not in able) else "adagrad"
-    if solver not in able:
-        raise ValueError(f"solver={solver!r} does not go with loss={losses[0]!r}. Use one of: auto, {', '.join(able)}.")
-    return solver, next(loss for loss in losses if solver in SOLVERS_OF_LOSS[loss])
+def losses_of(estimator: str) -> list[str]:
+    return ["auto", *(loss for name, loss, _ in COMBINATIONS if name == estimator)]
 
 
-def recommender_losses(loss: str, solver: str, exact: bool) -> list[str]:
-    """The loss that these settings leave, or none if the choice is open."""
-    able = [name for name, solvers in RECOMMENDER_SOLVERS.items() if solver in ("auto", *solvers)]
-    able = [name for name in able if loss in ("auto", name) and not (exact and name == "squared")]
+def combinations(estimator: str, structure: Structure) -> list[tuple[str, str]]:
+    """The (loss, solver) pairs that can train this model. Sweeps take any degree, but need all pairs to interact."""
+    if estimator == "FMRecommender" and len(structure.ranks) > 1:
+        return []
+    rows = [(loss, solver) for name, loss, solvers in COMBINATIONS if name == estimator for solver in solvers]
+    return [(loss, solver) for loss, solver in rows if solver in STOCHASTIC or structure.pairing == ALL_PAIRS]
+
+
+def allowed(estimator: str, structure: Structure, loss: str, solver: str) -> list[tuple[str, str]]:
+    """Those of the combinations that the settings leave."""
+    rows = combinations(estimator, structure)
+    able = [row for row in rows if loss in ("auto", row[0]) and solver in ("auto", row[1])]
     if not able:
+        listed = "; ".join(f"{name} with {', '.join(s for each, s in rows if each == name)}" for name in dict(rows))
         raise ValueError(
-            f"solver={solver!r} does not go with loss={loss!r}. The squared loss takes 'als' and has no exact=True; "
-            "the others take 'adagrad' or 'sgd'."
+            f"solver={solver!r} and loss={loss!r} cannot train this model ({structure.describe()}). Use {listed}."
         )
-    return [] if len(able) == len(RECOMMENDER_SOLVERS) else able[:1]
+    return able
+
+
+def swept_entries(design: Design, structure: Structure) -> int:
+    """Only the plain model can sweep blocks without writing them out."""
+    return design.stored if structure.is_plain else round(design.mean_length * design.n_rows)
+
+
+def choose(able: list[tuple[str, str]], structure: Structure, outputs: int, design: Design) -> tuple[str, str]:
+    """The first, unless that would sample a model too large for it and AdaGrad can take over."""
+    size, work = outputs * design.n_features * (1 + structure.rank), outputs * swept_entries(design, structure)
+    small = size <= MCMC_PARAMETERS and work <= MCMC_NON_ZEROS
+    return able[0] if small else next((row for row in able if row[1] == "adagrad"), able[0])

@@ -8,8 +8,8 @@ from scipy import special
 from fmkit.features.design import Design
 from fmkit.kernels.rows import NO_VALUES
 from fmkit.model.model import Model, Response
-from fmkit.model.parameters import Structure
 from fmkit.model.projection import project
+from fmkit.model.structure import ALL_PAIRS
 from fmkit.solvers.alternating import Als
 from fmkit.solvers.problem import Sample, Settings
 
@@ -19,14 +19,24 @@ _SWEEPS = 20
 _PULL_WITH_LINK, _PULL_WITHOUT = 3.0, 100.0
 
 
-def fold(model: Model, structure: Structure, design: Design | None, threads: int) -> Model:
+def fold(model: Model, settings: Settings, design: Design | None) -> Model:
+    structure, loss = settings.structure, model.response.loss
+    if structure == model.parameters.structure and not model.is_posterior:
+        return replace(model, parameters=model.parameters.copy())
+    if structure.pairing != ALL_PAIRS:
+        raise ValueError(
+            f"A {structure.pairing} model cannot change its rank. Fit it afresh with the rank that you want."
+        )
+    if design is None and not structure.is_plain:
+        raise ValueError(
+            "Above degree 2, a fold is fitted to the model's predictions. Pass X, such as the training rows."
+        )
     folded = project(model, structure)
     if design is None or design.n_rows == 0:
         return folded
-    loss = model.response.loss
-    targets = _matching_scores(replace(model, fallbacks=None), folded, design, threads)
-    pull = _PULL_WITHOUT if loss == "squared" else _PULL_WITH_LINK
-    settings = Settings(structure, Response("squared"), 0, threads, l2=(pull, pull))
+    targets = _matching_scores(replace(model, fallbacks=None), folded, design, settings.threads)
+    pull = _PULL_WITHOUT if loss == "squared" and structure.is_plain else _PULL_WITH_LINK
+    settings = replace(settings, response=Response("squared"), l2=(pull, pull))
     for head, scores in enumerate(targets):
         weights = NO_VALUES
         if loss == "probit":  # an error in a score matters less where the answer is certain

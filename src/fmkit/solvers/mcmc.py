@@ -8,9 +8,10 @@ import numpy as np
 
 from fmkit.kernels.rows import NO_VALUES
 from fmkit.kernels.sweep import Prior, group_moments
+from fmkit.kernels.vector import LANES
 from fmkit.model.model import Model
 from fmkit.model.parameters import Parameters
-from fmkit.solvers.alternating import Als
+from fmkit.solvers.alternating import OFF, Als
 from fmkit.solvers.draws import Draws
 from fmkit.solvers.problem import Sample, Settings
 from fmkit.solvers.start import SWEEP
@@ -48,7 +49,11 @@ class Mcmc(Als):
         self.sizes = np.bincount(self.prior.groups[self.swept], minlength=self.prior.groups.max() + 1)[:, None]
         self.precisions = np.ones((outputs, len(self.sizes), self.prior.real.shape[1]))
         self.means = state["means"].copy() if state and self.learns_means else np.zeros_like(self.precisions)
-        self.rates = state["rates"].copy() if state else np.full(self.precisions.shape[:2], _RATE)
+        self.rates = (
+            state["rates"].copy()
+            if state
+            else np.full((outputs, len(settings.structure.ranks), len(self.sizes)), _RATE)
+        )
         self.noise_precision = 1.0
 
     def _parameter_bytes(self, n_features: int) -> int:
@@ -78,22 +83,29 @@ class Mcmc(Als):
 
         # (λ, μ) are drawn together: λ with μ integrated out, then μ given λ.
         spread = np.maximum(squares - sums**2 / (n + 1), 0) if self.learns_means else squares
-        lanes, shapes, rates = prior.pivots[1:], np.ones(spread.shape), np.full(spread.shape, _RATE)
-        shapes[:, lanes], rates[:, lanes] = _POOLING, self.rates[head, :, None]
-        precision = self.precisions[head] = generator.gamma((shapes + n) / 2, 2 / (rates + n * self._floor() + spread))
-        self.rates[head] = generator.gamma(1 + len(lanes) * _POOLING / 2, 2 / (1 + precision[:, lanes].sum(axis=1)))
+        orders, shapes, rates = self.settings.structure.order_lanes, np.ones(spread.shape), np.full(spread.shape, _RATE)
+        for order, lanes in enumerate(orders):
+            shapes[:, lanes], rates[:, lanes] = _POOLING, self.rates[head, order, :, None]
+        precision = self.precisions[head] = generator.gamma((shapes + n) / 2, 2 / (rates + n * self._floors() + spread))
+        for order, lanes in enumerate(orders):
+            self.rates[head, order] = generator.gamma(
+                1 + len(lanes) * _POOLING / 2, 2 / (1 + precision[:, lanes].sum(axis=1))
+            )
+        precision[:, prior.pivots[0]] += OFF * (self.settings.linear is False)
         if self.learns_means:
             noise = generator.standard_normal(sums.shape) / np.sqrt((n + 1) * precision)
             self.means[head] = (sums / (n + 1) + noise) * prior.real
         tables = (precision / alpha).astype(np.float32), self.means[head].astype(np.float32)
         return prior._replace(precision=tables[0], mean=tables[1], strength=prior.strength[:0])
 
-    def _floor(self) -> float:
+    def _floors(self) -> np.ndarray:
         floor = _FLOOR
         if self.settings.response.loss == "probit" and self.passes < 150:
             scores = self.sweeper.scores[0, : len(self.labels) : 1 + len(self.labels) // 4096]
             floor += _WARMTH * _COOLING**self.passes * min(4.0, float(scores.var()))
-        return floor / self.census.mean_square_norm / max(1, self.settings.structure.rank) ** 0.5
+        structure, norm = self.settings.structure, self.census.mean_square_norm
+        floor /= norm * max(1, *structure.ranks) ** 0.5
+        return np.append(structure.variances(floor, norm), np.full(LANES, floor))
 
     def run_pass(self, tick: Callable[[float], None]) -> dict[str, Any]:
         record = super().run_pass(tick)

@@ -9,7 +9,7 @@ import numpy as np
 from fmkit.features.design import Census, Design
 from fmkit.kernels.randomness import shuffle
 from fmkit.model.model import Model, Response
-from fmkit.model.parameters import Structure
+from fmkit.model.structure import Structure
 from fmkit.solvers.recipes import RECIPES, Recipe
 
 FEWEST_TO_SPLIT = 100
@@ -100,6 +100,8 @@ class Settings:
     lock_free: bool = False
     draw_budget: float = 512e6
     passes: int = 0  # 0 leaves it open
+    bias: bool = True
+    linear: bool | np.ndarray = True  # whether features have a w; the stochastic solvers take one flag for each
     solver: str = "adagrad"
     recipe: Recipe = RECIPES["adagrad"][0]
 

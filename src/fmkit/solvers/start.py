@@ -33,8 +33,8 @@ def start_model(
             previous, parameters=previous.parameters.copy(slots, height), counts=np.maximum(previous.counts, counts)
         )
         fresh = np.flatnonzero((counts > 0) & (previous.counts == 0))
-    spreads = np.zeros((1, structure.width), np.float32)
-    spreads[0, structure.lanes] = settings.recipe.spread / census.mean_square_norm**0.25
+    norm = census.mean_square_norm
+    spreads = np.sqrt(structure.variances(settings.recipe.spread**2 / norm**0.5, norm)).astype(np.float32)[None]
     for head, factors in enumerate(model.parameters.tables.factors):
         draw_factors(factors, fresh, spreads, derive_key(settings.seed, FACTORS, head))
     return model

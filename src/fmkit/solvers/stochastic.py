@@ -52,6 +52,9 @@ class Descent:
         # A feature's penalty is shared out over its rows, so that an epoch applies it once.
         counts, table = np.maximum(census.counts, 1, dtype=np.float32), self.model.parameters.tables.linear
         table[:, :, -2], table[:, :, -1] = (penalty / counts for penalty in settings.penalties(census))
+        if settings.linear is not True:
+            table[:, :, -2] = np.where(settings.linear, table[:, :, -2], -1)
+        self.model.parameters.tables.bias[:, -2] = settings.bias - 1
 
         rate, recipe, norm = settings.learning_rate, settings.recipe, census.mean_square_norm
         if settings.solver == "sgd":

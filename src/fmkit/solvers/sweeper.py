@@ -14,7 +14,8 @@ from fmkit.kernels.sweep import Caches, Prior, run_tasks
 from fmkit.kernels.tables import aligned_zeros, padded
 from fmkit.kernels.threads import for_slices, run_together
 from fmkit.kernels.vector import LANES
-from fmkit.model.parameters import Structure
+from fmkit.model.structure import Structure
+from fmkit.solvers.catalog import swept_entries
 from fmkit.solvers.problem import Sample
 from fmkit.solvers.schedule import Schedule, transpose
 
@@ -24,12 +25,13 @@ class Sweeper:
 
     def __init__(self, sample: Sample, structure: Structure, threads: int) -> None:
         design, n_rows, width = sample.design, len(sample.order), structure.width
+        design = design if structure.is_plain or len(design.block_edges) == 1 else design.flattened()
         self.structure, self.threads, self.n_rows = structure, threads, n_rows
         self.first_pseudo, self.n_features = design.n_features, design.n_features + design.block_edges[-1]
         self.batch = design.linked().gathered(sample.order)
         self.block_batch = design.block_rows().gathered()
         has_blocks = len(design.block_edges) > 1
-        self.paired = design.longest <= 2 and not has_blocks and int(self.batch.starts[-1]) > 0
+        self.paired = design.longest <= 2 and structure.is_plain and not has_blocks and int(self.batch.starts[-1]) > 0
         self.schedule = Schedule.plan(
             self.batch, self.n_features, design.n_features, structure.rank, self.paired, has_blocks
         )
@@ -46,8 +48,8 @@ class Sweeper:
     def size(sample: Sample, structure: Structure) -> int:
         """About the bytes that a sweeper allocates."""
         design = sample.design
-        per_row = 32 + (0 if design.longest <= 2 else 4 * structure.memo_width)
-        return per_row * len(sample.order) + 24 * design.stored + 1400 * design.block_edges[-1]
+        per_row = 32 + (0 if design.longest <= 2 and structure.is_plain else 4 * structure.memo_width)
+        return per_row * len(sample.order) + 24 * swept_entries(design, structure) + 1400 * design.block_edges[-1]
 
     def _relation(self, sample: Sample, b: int) -> blocks.Relation:
         columns, design = self.schedule.columns, sample.design

@@ -147,7 +147,7 @@ class Schema:
         sizes = [size for column in self.all_columns for part in column.parts.values() for size in part.groups]
         groups = np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)
         design = Design.assemble(parts, [np.zeros(0, int)] * len(self.relations), groups)
-        return replace(design, fields=self.terms()[1], unknowns=tuple(unknowns))
+        return replace(design, unknowns=tuple(unknowns))
 
     def with_tables(self, tables: Mapping[str, Any]) -> "Schema":
         """With other rows in the side tables. Their columns are read as before."""

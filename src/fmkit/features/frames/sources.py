@@ -66,6 +66,7 @@ class Source:
             raise ValueError(f"The columns of {name} differ in length: {lengths}. Give each a value for every row.")
 
     def only(self, columns: list[str]) -> "Source":
+        self.require(*columns)
         narrow = copy(self)
         narrow.names = columns
         return narrow
