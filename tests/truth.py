@@ -5,8 +5,8 @@ from itertools import combinations
 import numpy as np
 import scipy.sparse as sp
 
-SOLVERS = ["mcmc", "als", "adagrad", "sgd"]
-PLAIN_SOLVERS = SOLVERS[1:]
+SOLVERS = ["mcmc", "als", "adagrad", "sgd", "sgda"]
+PLAIN_SOLVERS = SOLVERS[1:4]
 
 
 def brute_force(X, intercept, coef, *factors):

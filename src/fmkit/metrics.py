@@ -21,7 +21,7 @@ def ranking_metrics(scores: Iterable[Any], relevant: Iterable[Any], k: int = 10)
     """
     if k < 1:
         raise ValueError(f"k={k!r} is not valid. Use a whole number from 1.")
-    results, never_shown = [], np.ones(())
+    results, never_shown = list[Any](), np.ones(())
     for row, items in zip(scores, relevant, strict=True):
         row, items = np.asarray(row), np.unique(np.asarray(items, np.intp))
         if np.isnan(row).any() or items.max(initial=-1) >= len(row):
@@ -43,7 +43,7 @@ def ranking_metrics(scores: Iterable[Any], relevant: Iterable[Any], k: int = 10)
     return dict(zip(NAMES, values, strict=True))
 
 
-def _one_query(ordered: np.ndarray, wanted: np.ndarray, total: int, k: int) -> tuple[float, ...]:
+def _one_query(ordered: np.ndarray, wanted: np.ndarray, total: int, k: int) -> tuple[Any, ...]:
     """From the eligible scores in rising order, the relevant items' scores, and their number with the absent ones."""
     levels, counts = (each[::-1] for each in np.unique(wanted[wanted > -np.inf], return_counts=True))
     below, not_above = ordered.searchsorted(levels, "left"), ordered.searchsorted(levels, "right")

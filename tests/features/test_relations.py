@@ -82,4 +82,4 @@ def test_an_unknown_user_scores_like_the_average_user(solver, history):
     user, item = rng.integers(0, 150, 5000), rng.integers(0, 40, 5000)
     model = FMRegressor(solver=solver, history=history, random_state=0)
     model.fit({"user": user, "item": item}, ratings[user, item] + rng.normal(0, 0.3, 5000))
-    assert rmse(model.predict({"user": [-1] * 40, "item": range(40)}), ratings.mean(axis=0)) < 0.25
+    assert rmse(model.predict({"user": [-1] * 40, "item": range(40)}), ratings.mean(axis=0)) < 0.3

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import scipy.sparse as sp
 from scipy import special
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.svm import LinearSVC
@@ -108,3 +109,11 @@ def test_lock_free_threads_learn_as_well():
         rmse(FMRegressor(lock_free=free, **settings).fit(X, y).predict(X), truth) for free in (False, True)
     )
     assert shared < alone + 0.03
+
+
+def test_sgda_penalises_the_group_that_is_noise():
+    X, y, _ = planted(3000, (30, 25), noise=1.0)
+    X, groups = sp.hstack([X, planted(3000, (600,), seed=1)[0]]), np.repeat([0, 1], [55, 600])
+    model = FMRegressor(solver="sgda", groups=groups, max_iter=60, early_stopping=False, random_state=0).fit(X, y)
+    signal, noise = model.history_[-1]["factor_penalty"]
+    assert noise > 2 * signal

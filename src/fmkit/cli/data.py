@@ -97,7 +97,7 @@ class Reader:
         if hasattr(model, "recommend"):
             return self.for_schemas(path, [model._engine.schema, model._engine.catalogue.schema])
         if not hasattr(model, "feature_names_in_"):
-            return self.sparse(path, model.n_features_in_, labelled)
+            return self.sparse(path, None if hasattr(model._encoder, "power") else model.n_features_in_, labelled)
         if labelled and not (target := target or model._schema.target):
             raise ValueError("The model does not know its target's name. Pass --target.")
         if not self.form.header and "" not in self.names:

@@ -10,7 +10,7 @@ _CLASSES_SHOWN = 12
 
 def run(options: dict[str, Any]) -> None:
     model, path = fmkit.load(options["model"]), options["model"]
-    losses = [(f"last {name}", value) for name, value in model.history_[-1].items() if name.endswith("_loss")]
+    losses = [(f"last {name}", value) for name, value in (model.history_ or [{}])[-1].items() if name.endswith("_loss")]
     print_table([*summary(model), *losses, ("file size", f"{path.stat().st_size / 1e6:,.2f} MB")])
 
 

@@ -1,7 +1,5 @@
 """The `fmkit` command: its options and its errors. The work is imported only once a command runs."""
 
-import os
-import sys
 from enum import StrEnum
 from importlib import import_module
 from pathlib import Path
@@ -11,7 +9,7 @@ import typer
 from typer import Argument, Option
 
 from fmkit import __version__
-from fmkit.cli.display import printable
+from fmkit.cli.errors import reported
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -21,6 +19,16 @@ class Task(StrEnum):
     regression = "regression"
     classification = "classification"
     ranking = "ranking"
+
+
+class ExportFormat(StrEnum):
+    onnx = "onnx"
+    libfm = "libfm"
+
+
+class ImportFormat(StrEnum):
+    libfm = "libfm"
+    xlearn = "xlearn"
 
 
 Data = Annotated[Path, Argument(help="A CSV, TSV, Parquet, libsvm or libffm file; .gz too.", show_default=False)]
@@ -80,7 +88,7 @@ def train(
     ] = None,
     degree: Annotated[int | None, Option(help="2 if not given; 1 is the linear model.")] = None,
     field_aware: Annotated[bool, Option("--field-aware", help="A vector for each column or libffm field.")] = False,
-    solver: Annotated[str, Option(help="auto, mcmc, als, adagrad or sgd.")] = "auto",
+    solver: Annotated[str, Option(help="auto, mcmc, als, adagrad, sgd or sgda.")] = "auto",
     loss: Annotated[
         str, Option(help="auto, squared, ordinal, logistic, probit, hinge, softmax, warp or bpr.")
     ] = "auto",
@@ -175,6 +183,30 @@ def inspect(model: ModelFile) -> None:
 
 
 @app.command()
+def export(
+    model: ModelFile,
+    format: Annotated[ExportFormat, Option(help="ONNX comes with a feature table beside it.")] = ExportFormat.onnx,
+    output: Annotated[Path | None, Option("--output", "-o", help="The model's name with the format's suffix.")] = None,
+    fold_on: Annotated[Path | None, Option(help="Rows, such as the training file, for folding an MCMC fit.")] = None,
+) -> None:
+    """Write a model for another program."""
+    _run("export", locals())
+
+
+@app.command("import")
+def import_model(
+    file: Annotated[Path, Argument(help="A text model.", show_default=False)],
+    format: Annotated[ImportFormat, Option()],
+    loss: Annotated[str, Option(help="squared; for classes logistic, or probit after libFM's als.")],
+    normalized: Annotated[bool | None, Option("--normalized/--no-norm", help="How xLearn trained it.")] = None,
+    fields: Annotated[Path | None, Option(help="For xLearn's FFM: the libffm file that it trained on.")] = None,
+    output: Annotated[Path, Option("--output", "-o", help="Where to save the model.")] = Path("model.fm"),
+) -> None:
+    """Read a model of libFM or xLearn."""
+    _run("import_model", locals())
+
+
+@app.command()
 def demo() -> None:
     """Train on a raw table of 100,000 film ratings and compare with the linear model."""
     _run("demo", {})
@@ -185,12 +217,5 @@ def _run(command: str, options: dict[str, Any]) -> None:
 
 
 def main() -> None:
-    try:
+    with reported("fmkit: error: "):
         app()
-    except BrokenPipeError:  # as in `fmkit predict … | head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        sys.exit(1)
-    except (ValueError, OSError, MemoryError, ArithmeticError, ImportError) as error:
-        named = isinstance(error, OSError) and error.filename
-        message = f"{error.filename}: {error.strerror}." if named else str(error) or type(error).__name__  # type: ignore[union-attr]
-        sys.exit(f"fmkit: error: {printable(message)}")

@@ -14,6 +14,7 @@ from fmkit.estimators.saving import Fitted
 from fmkit.features.arrays import ArrayEncoder
 from fmkit.features.design import Design
 from fmkit.features.frames.schema import Schema
+from fmkit.features.normalised import NormalisedEncoder
 from fmkit.kernels.rows import NO_VALUES
 from fmkit.model.model import Response
 from fmkit.model.plain import plain_weights
@@ -104,6 +105,8 @@ class BaseFM(Fitted, Insight):
 
     def _check_parameters(self) -> None:
         check_parameters(self, solver=("auto", *catalog.SOLVERS), loss=catalog.losses_of(self._kind))
+        if self.solver == "sgda" and self.l2 is not None:
+            raise ValueError("solver='sgda' learns its own penalties. Leave l2 unset, or use solver='sgd'.")
         if self.field_aware and self.degree != 2:
             raise ValueError(f"field_aware=True needs degree=2, not degree={self.degree}.")
 
@@ -130,7 +133,7 @@ class BaseFM(Fitted, Insight):
         self._keep(result)
         for stale in ("_folded", "_averages", "feature_names_in_"):
             self.__dict__.pop(stale, None)
-        self.n_features_in_ = encoder.n_features
+        self.n_features_in_ = getattr(encoder, "n_columns", encoder.n_features)
         if isinstance(encoder, Schema):
             self.n_features_in_, self.feature_names_in_ = len(encoder.names), np.array(encoder.names, object)
         return self
@@ -163,6 +166,10 @@ class BaseFM(Fitted, Insight):
     def _plain(self, name: str) -> Any:
         if self._model.is_posterior:
             raise AttributeError(f"An MCMC fit is a mean over many FMs, so it has no {name}_. Use .fold().{name}_.")
+        if isinstance(self._encoder, NormalisedEncoder):
+            raise AttributeError(
+                f"This model normalises each row, as xLearn did, so no {name}_ fits the plain formula."
+            )
         values = getattr(plain_weights(self._model, self._encoder.scaling), name)
         values = [each[0] if len(each) == 1 else each for each in (values if name == "factors" else [values])]
         return values[0] if len(values) == 1 else values
@@ -231,6 +238,6 @@ def _check_continuation(previous: Fit, structure: Structure, solver: str, loss: 
     model = previous.model
     if (structure, solver, loss) != (model.parameters.structure, previous.solver, model.response.loss):
         raise ValueError(
-            f"warm_start goes on from a model ({model.parameters.structure.describe()}) with solver {previous.solver!r} "
-            f"and loss {model.response.loss!r}. Keep those, or set warm_start=False to start afresh."
+            f"warm_start goes on from a model ({model.parameters.structure.describe()}) with solver "
+            f"{previous.solver!r} and loss {model.response.loss!r}. Keep those, or set warm_start=False to start afresh."
         )

@@ -9,6 +9,7 @@ from fmkit.features.design import Design
 from fmkit.features.frames.order import Signals
 from fmkit.features.frames.schema import Schema, by_name
 from fmkit.features.frames.sources import Source, is_frame
+from fmkit.features.normalised import NormalisedEncoder
 from fmkit.kernels.threads import thread_count
 
 Encoder: TypeAlias = ArrayEncoder | Schema
@@ -16,7 +17,8 @@ _FEW_LEVELS = 5
 
 
 def encoder_from_state(state: dict[str, Any]) -> Encoder:
-    return Schema.from_state(state) if state["kind"] == "frame" else ArrayEncoder.from_state(state)
+    kinds: dict[str, Any] = {"array": ArrayEncoder, "normalised": NormalisedEncoder, "frame": Schema}
+    return kinds[state["kind"]].from_state(state)
 
 
 def reads_as_frame(estimator: Any, X: Any, tables: Any) -> bool:

@@ -74,7 +74,8 @@ class FMRanker(BaseFM):
 
     def score(self, X: Any, y: Any, qid: Any = None, k: int = 10) -> float:
         """NDCG@k with the relevance as gain, averaged over the groups that have any. Tied rows share their places."""
-        design, relevance = self._read(self._model and self._encoder, X, y, "")
+        model = self._model
+        design, relevance = self._read(self._encoder, X, y, "")
         groups, gains = _groups(X, qid, design, "qid"), relevance - min(0, relevance.min())
 
         def discounted(scores: np.ndarray) -> np.ndarray:
@@ -84,7 +85,7 @@ class FMRanker(BaseFM):
             shared = np.bincount(tie, gains[order]) / np.bincount(tie)
             return np.bincount(group, shared[tie] * (place < k) / np.log2(place + 2))
 
-        reached, ideal = discounted(self._model.scores(design, self._threads)[0]), discounted(gains)
+        reached, ideal = discounted(model.scores(design, self._threads)[0]), discounted(gains)
         return float(np.mean(reached[ideal > 0] / ideal[ideal > 0])) if ideal.any() else 0.0
 
 

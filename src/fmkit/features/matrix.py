@@ -4,7 +4,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn.utils import check_array
 
 from fmkit.kernels import matrices
 from fmkit.kernels.libsvm import MAX_FEATURES
@@ -58,6 +57,8 @@ def to_scipy(csr: Csr, width: int) -> Any:
 
 
 def _as_array(X: Any, name: str) -> np.ndarray:
+    from sklearn.utils import check_array  # a second to import, which fmkit-libfm never needs
+
     if np.ma.isMaskedArray(X):
         X = np.ma.filled(X.astype(float), np.nan)
     try:

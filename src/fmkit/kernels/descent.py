@@ -8,7 +8,7 @@ from fmkit.kernels.compilation import inline, kernel
 from fmkit.kernels.loops import steps
 from fmkit.kernels.losses import normaliser, row_losses, slope
 from fmkit.kernels.rows import LOOKAHEAD, Batch, Rows, batch_span, gather
-from fmkit.kernels.special import f32
+from fmkit.kernels.special import clip, f32
 from fmkit.kernels.structures import score_row
 from fmkit.kernels.tables import Tables
 from fmkit.kernels.vector import LANES, load
@@ -65,6 +65,7 @@ def descend(
     weights: np.ndarray,
     structure: Any,
     loss: int,
+    bounds: tuple[float, float],
     rule: Any,
     tables: Tables,
     space: Workspace,
@@ -82,7 +83,8 @@ def descend(
                 space.scores[head, r] = score_row(structure, tables, head, batch, start, stop, space.memo, head)
             shared = normaliser(loss, space.scores, r)
             for head in steps(0, heads):
-                g = space.weights[r] * slope(loss, space.scores[head, r], space.targets[r], head, heads, shared)
+                score = clip(space.scores[head, r], bounds[0], bounds[1])
+                g = space.weights[r] * slope(loss, score, space.targets[r], head, heads, shared)
                 update_row(structure, rule, tables, head, batch, start, stop, space.memo, g)
         row_losses(loss, space.scores, space.targets[:count], space.losses)
         for r in steps(0, count):

@@ -41,7 +41,7 @@ class Scratch(NamedTuple):
 
 
 @inline
-def _mark(events: Events, row: int, item: int) -> int:
+def _mark(events: Events, row: int, item: int) -> Any:
     return (np.int64(row) * (len(events.log_shares) | 1) + item) & (8 * len(events.marks) - 1)
 
 

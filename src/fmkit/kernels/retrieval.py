@@ -1,6 +1,6 @@
 """The best items for each query, by a blocked matrix product with the selection fused in."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -141,7 +141,7 @@ def top_items(
     """
     for q in steps(first, stop if len(special.bonuses) else first):
         for p in steps(special.spans[q, 0], special.spans[q, 1]):
-            item = np.int64(special.items[p])
+            item: Any = np.int64(special.items[p])
             _offer(scores[q], items[q], _dot(queries, q, shelves.vectors, item) + special.bonuses[p], item)
     for shelf in steps(0, len(shelves.tiles)):
         searched, places = False, shelves.items[shelf * TILE : (shelf + 1) * TILE]

@@ -51,7 +51,7 @@ class Parameters:
 
     def select(self, features: np.ndarray, more: "Parameters") -> "Parameters":
         """The weights of the given features, followed by all the features of `more`."""
-        fields = self.structure.fields
+        fields: Any = self.structure.fields
         structure = replace(
             self.structure, fields=fields if fields is None else np.append(fields[features], more.structure.fields)
         )

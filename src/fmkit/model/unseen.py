@@ -54,10 +54,11 @@ def fit_fallbacks(model: Model, design: Design, threads: int) -> Model:
     few = replace(
         model, parameters=model.parameters.heads_at(heads) if len(pairs) else model.parameters, fallbacks=None
     )
+    groups: Any = design.groups
     main, wanted = design.rows.main, few.scores(design, threads)
     weights = np.zeros((len(unknowns), outputs, int(main.features.max()) + 1), np.float32)
     for table, (feature, *histories) in zip(weights, unknowns, strict=True):
-        features = np.where(design.groups[main.features] == design.groups[feature], np.uint32(feature), main.features)
+        features = np.where(groups[main.features] == groups[feature], np.uint32(feature), main.features)
         hidden, links = main._replace(features=frozen(features)), design.rows.links.copy()
         links[:, histories] = np.array(design.block_edges)[histories]
         errors = wanted - few.scores(replace(design, rows=Rows(hidden, design.rows.blocks, frozen(links))), threads)

@@ -38,7 +38,7 @@ class Validation:
         hits = self._hits(np.repeat(np.arange(len(items)), items.shape[1]), items.ravel()).reshape(items.shape)
         discounts = 1 / np.log2(np.arange(_K) + 2)
         ideal = np.cumsum(discounts)[np.diff(self.relevant.indptr).clip(max=_K) - 1]
-        return float(np.mean(hits @ discounts[: hits.shape[1]] / ideal))
+        return float(np.mean(hits @ discounts[: len(hits.T)] / ideal))
 
     def pair_weights(self, engine: Engine) -> np.ndarray:
         """A query's candidates are the FM's best items, those with a pair feature, and a sample of the others."""

@@ -95,8 +95,9 @@ class Als:
             residual_sum, loss = self._fill_residuals(float(bias[head, 0]), _key(generator))
             prior = self._next_prior(head, loss, generator)
             if self.settings.bias and not ordinal:  # whose cutpoints take the place of a bias
-                noise = generator.standard_normal() * float(prior.sigma) * np.sqrt(rows) if generator else 0.0
-                change = np.float32((residual_sum + noise) / rows)
+                penalty = self.settings.bias_penalty * float(prior.sigma or 1) ** 2
+                noise = generator.standard_normal() * float(prior.sigma) * np.sqrt(rows + penalty) if generator else 0.0
+                change = np.float32((residual_sum - penalty * bias[head, 0] + noise) / (rows + penalty))
                 bias[head, 0] += change
                 self.sweeper.residuals -= change
             self.sweeper.sweep(linear[head], factors[head], prior, lambda done: tick((head + done) / heads))  # noqa: B023

@@ -5,13 +5,13 @@ from fmkit.model.structure import ALL_PAIRS, Structure
 
 STOCHASTIC = ("adagrad", "sgd")
 SWEEPING = ("mcmc", "als")
-SOLVERS = SWEEPING + STOCHASTIC
+SOLVERS = (*SWEEPING, *STOCHASTIC, "sgda")
 # Estimator, loss, solvers. Under loss="auto" the first row that suits the solver is taken.
 COMBINATIONS = (
     ("FMRegressor", "squared", SOLVERS),
     ("FMRegressor", "ordinal", SWEEPING),
     ("FMClassifier", "probit", SWEEPING),
-    ("FMClassifier", "logistic", STOCHASTIC),
+    ("FMClassifier", "logistic", (*STOCHASTIC, "sgda")),
     ("FMClassifier", "hinge", STOCHASTIC),
     ("FMRanker", "logistic", STOCHASTIC),
     ("FMRanker", "hinge", STOCHASTIC),
@@ -29,7 +29,7 @@ def losses_of(estimator: str) -> list[str]:
 
 
 def combinations(estimator: str, structure: Structure) -> list[tuple[str, str]]:
-    """The (loss, solver) pairs that can train this model. Sweeps take any degree, but need all pairs to interact."""
+    """The (loss, solver) pairs that can train this model. Only AdaGrad and SGD take a field-aware one."""
     if estimator == "FMRecommender" and len(structure.ranks) > 1:
         return []
     rows = [(loss, solver) for name, loss, solvers in COMBINATIONS if name == estimator for solver in solvers]

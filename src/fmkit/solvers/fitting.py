@@ -7,6 +7,7 @@ from typing import Any
 from fmkit.kernels.randomness import derive_key
 from fmkit.model.model import Model
 from fmkit.model.unseen import fill_unseen, fit_fallbacks
+from fmkit.solvers.adaptive import AdaptiveDescent
 from fmkit.solvers.alternating import Als
 from fmkit.solvers.catalog import STOCHASTIC
 from fmkit.solvers.loop import DivergenceError, Run, Solver, train
@@ -21,10 +22,11 @@ from fmkit.solvers.stochastic import RowDescent
 _SOLVERS: dict[str, Callable[..., Solver]] = {
     **dict.fromkeys(STOCHASTIC, RowDescent),
     "pairs": PairDescent,
+    "sgda": AdaptiveDescent,
     "als": Als,
     "mcmc": Mcmc,
 }
-DEFAULT_PASSES = {"adagrad": 100, "sgd": 100, "als": 100, "mcmc": 300}
+DEFAULT_PASSES = {"adagrad": 100, "sgd": 100, "sgda": 100, "als": 100, "mcmc": 300}
 PATIENCE = 4  # passes without progress before stopping early
 _SMALL = 5_000_000  # non-zeros up to which every recipe is tried; above, the search ends at the first that is worse
 
@@ -58,7 +60,7 @@ def fit(
     """
     name = settings.solver
     default_passes = previous.default_passes if previous else DEFAULT_PASSES[name]
-    settings = replace(settings, passes=settings.passes or default_passes)
+    settings = replace(settings, passes=settings.passes or default_passes, adapt_on=validation)
     stop_early = early_stopping and name != "mcmc"
     fixed = settings.l2 is not None and (name == "als" or settings.learning_rate is not None)
     recipes = [previous.recipe] if previous else [0] if fixed else list(range(len(RECIPES[name])))
@@ -71,7 +73,9 @@ def fit(
             rows, replace(settings, recipe=RECIPES[name][recipe]), *start
         )
         keep_best = patience is not None and validation is not None
-        run = train(solver, passes, progress, held_out and held_out.validator(settings.threads), patience, keep_best)
+        run = train(
+            solver, passes, progress, held_out.validator(settings.threads) if held_out else None, patience, keep_best
+        )
         return _Attempt(recipe, run, solver if keep_best or patience is None else None)
 
     def best_attempt(rows: Sample, held_out: Sample) -> _Attempt:

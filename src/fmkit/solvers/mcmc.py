@@ -18,7 +18,7 @@ from fmkit.solvers.start import SWEEP
 
 # The precision of a group's w has a Gamma prior of shape ½ and rate ½·(_RATE + n·floor), n being the group's size.
 # Those of its factors have shape ½·_POOLING and share a rate that is sampled too, so a small group learns one scale.
-_RATE, _POOLING = 0.001, 8
+_RATE, _POOLING, _FIRST_RATE = 0.001, 8, 0.1
 # The floor under a group's variance, times R·√rank for rows of mean squared norm R. It keeps a factor that has not
 # yet found its signal from collapsing, which a Gibbs sampler would take thousands of sweeps to undo.
 _FLOOR = 0.006
@@ -37,7 +37,7 @@ class Mcmc(Als):
     def __init__(self, sample: Sample, settings: Settings, model: Model | None = None, state: Any = None) -> None:
         design, outputs = sample.design, settings.response.outputs
         self.draws = Draws(settings, design.n_features, state["passes"] if state else 0, model, state and state["kept"])
-        if model is not None:
+        if model is not None and state:
             model = replace(model, parameters=Parameters.from_state(state["current"]), cutpoints=state["cutpoints"])
         super().__init__(sample, settings, model, state)
 
@@ -52,7 +52,7 @@ class Mcmc(Als):
         self.rates = (
             state["rates"].copy()
             if state
-            else np.full((outputs, len(settings.structure.ranks), len(self.sizes)), _RATE)
+            else np.full((outputs, len(settings.structure.ranks), len(self.sizes)), _FIRST_RATE)
         )
         self.noise_precision = 1.0
 
@@ -62,41 +62,57 @@ class Mcmc(Als):
     def _generator(self) -> np.random.Generator:
         return np.random.default_rng(np.random.SeedSequence(self.settings.seed, spawn_key=(SWEEP, self.passes)))
 
+    def _moments(self, head: int) -> tuple[np.ndarray, np.ndarray]:
+        """Σθ and Σθ² per group."""
+        (_, linear, factors), moments = (
+            self.model.parameters.tables,
+            np.zeros((len(self.sizes), 2, self.prior.real.shape[1])),
+        )
+        group_moments(self.swept, self.prior.groups, NO_VALUES, linear[head], factors[head], moments)
+        return moments[:, 0], moments[:, 1]
+
     def _next_prior(self, head: int, squared_error: float, generator: np.random.Generator) -> Prior:
-        prior, (_, linear, factors), n = self.prior, self.model.parameters.tables, self.sizes
-        moments = np.zeros((len(n), 2, prior.real.shape[1]))
-        group_moments(self.swept, prior.groups, NO_VALUES, linear[head], factors[head], moments)
-        sums, squares = moments[:, 0], moments[:, 1]
+        (sums, squares), n, given = self._moments(head), self.sizes, self.prior.precision
         fixed, count = self.settings.l2 is not None, len(self.labels)
         if self.settings.response.loss == "squared":
             if fixed:
-                count += int(n.sum()) * int(np.count_nonzero(prior.precision))
-                squared_error += float((prior.precision * squares).sum())
+                count += int(n.sum()) * int(np.count_nonzero(given[given < OFF / 2]))
+                squared_error += float((given * squares).sum())
             self.noise_precision = generator.gamma((1 + count) / 2, 2 / (_RATE + squared_error))
-        alpha = self.noise_precision
-        prior = prior._replace(
-            sigma=np.float32(alpha**-0.5), key=int(generator.integers(2**62)), relaxation=np.float32(RELAXATION)
-        )
         if fixed:
-            self.precisions[head] = alpha * prior.precision
-            return prior
+            return self._with_precision(head, self.noise_precision * given.astype(np.float64), sums, generator)
 
         # (λ, μ) are drawn together: λ with μ integrated out, then μ given λ.
         spread = np.maximum(squares - sums**2 / (n + 1), 0) if self.learns_means else squares
         orders, shapes, rates = self.settings.structure.order_lanes, np.ones(spread.shape), np.full(spread.shape, _RATE)
         for order, lanes in enumerate(orders):
             shapes[:, lanes], rates[:, lanes] = _POOLING, self.rates[head, order, :, None]
-        precision = self.precisions[head] = generator.gamma((shapes + n) / 2, 2 / (rates + n * self._floors() + spread))
+        precision = generator.gamma((shapes + n) / 2, 2 / (rates + n * self._floors() + spread))
         for order, lanes in enumerate(orders):
             self.rates[head, order] = generator.gamma(
                 1 + len(lanes) * _POOLING / 2, 2 / (1 + precision[:, lanes].sum(axis=1))
             )
-        precision[:, prior.pivots[0]] += OFF * (self.settings.linear is False)
+        return self._with_precision(head, precision, sums, generator)
+
+    def _with_precision(
+        self, head: int, precision: np.ndarray, sums: np.ndarray, generator: np.random.Generator
+    ) -> Prior:
+        """The sweep's prior, with the groups' means drawn given these precisions."""
+        prior, n, alpha = self.prior, self.sizes, self.noise_precision
+        if self.settings.linear is False:
+            precision[:, -LANES] = OFF
+        self.precisions[head] = precision
         if self.learns_means:
             noise = generator.standard_normal(sums.shape) / np.sqrt((n + 1) * precision)
             self.means[head] = (sums / (n + 1) + noise) * prior.real
-        tables = (precision / alpha).astype(np.float32), self.means[head].astype(np.float32)
-        return prior._replace(precision=tables[0], mean=tables[1], strength=prior.strength[:0])
+        return prior._replace(
+            precision=(precision / alpha).astype(np.float32),
+            mean=self.means[head].astype(np.float32),
+            strength=prior.strength[:0],
+            sigma=np.float32(alpha**-0.5),
+            key=int(generator.integers(2**62)),
+            relaxation=np.float32(RELAXATION),
+        )
 
     def _floors(self) -> np.ndarray:
         floor = _FLOOR

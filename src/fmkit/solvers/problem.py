@@ -102,6 +102,10 @@ class Settings:
     passes: int = 0  # 0 leaves it open
     bias: bool = True
     linear: bool | np.ndarray = True  # whether features have a w; the stochastic solvers take one flag for each
+    bias_penalty: float = 0.0
+    shuffle: bool = True
+    bounds: tuple[float, float] = (-np.inf, np.inf)  # a stochastic solver clips scores to these inside the gradient
+    adapt_on: Sample | None = None  # for sgda
     solver: str = "adagrad"
     recipe: Recipe = RECIPES["adagrad"][0]
 

@@ -19,7 +19,7 @@ from fmkit.solvers.problem import Sample, Settings
 from fmkit.solvers.start import SHUFFLE, constant_scores, start_model
 
 BATCH_ROWS, BATCH_ENTRIES = 1024, 8192
-_SLOTS = {"sgd": 0, "adagrad": 1}
+_SLOTS = {"sgd": 0, "sgda": 1, "adagrad": 1}
 
 
 class Descent:
@@ -38,7 +38,7 @@ class Descent:
         state: Any,
     ) -> None:
         """`steps` are shuffled for each pass, and one takes about `cost` nanoseconds."""
-        self.settings, self.steps, self.order = settings, steps, np.empty_like(steps)
+        self.settings, self.steps, self.order = settings, steps, steps.copy()
         self.passes: int = state["passes"] if state else 0
         structure, features = settings.structure, len(census.counts)
         slots = _SLOTS[settings.solver] if self.slots is None else self.slots
@@ -54,10 +54,10 @@ class Descent:
         table[:, :, -2], table[:, :, -1] = (penalty / counts for penalty in settings.penalties(census))
         if settings.linear is not True:
             table[:, :, -2] = np.where(settings.linear, table[:, :, -2], -1)
-        self.model.parameters.tables.bias[:, -2] = settings.bias - 1
+        self.model.parameters.tables.bias[:, -2] = settings.bias_penalty if settings.bias else -1
 
         rate, recipe, norm = settings.learning_rate, settings.recipe, census.mean_square_norm
-        if settings.solver == "sgd":
+        if settings.solver != "adagrad":
             self.rule: Any = updates.Sgd(np.float32(rate or 0.3 * recipe.rate / (1 + norm) / heaviest**0.5))
         else:
             self.rule = updates.AdaGrad(np.float32(rate or recipe.rate / norm**0.5), np.float32(recipe.floor))
@@ -72,7 +72,8 @@ class Descent:
         raise NotImplementedError
 
     def run_pass(self, tick: Callable[[float], None]) -> dict[str, Any]:
-        shuffle(self.steps, derive_key(self.settings.seed, SHUFFLE, self.passes), self.order)
+        if self.settings.shuffle:
+            shuffle(self.steps, derive_key(self.settings.seed, SHUFFLE, self.passes), self.order)
         total = 0.0
         for parts in self.rounds:
             total += sum(run_together(lambda task: self._descend(*task), list(zip(parts, self.spaces, strict=False))))
@@ -106,4 +107,6 @@ class RowDescent(Descent):
     def _descend(self, part: slice, space: Workspace) -> float:
         sample, parameters = self.sample, self.model.parameters
         data = sample.design.rows, self.order[part], frozen(sample.targets), frozen(sample.weights)
-        return descend(*data, parameters.structure.kernel, self.loss, self.rule, parameters.tables, space)
+        return descend(
+            *data, parameters.structure.kernel, self.loss, self.settings.bounds, self.rule, parameters.tables, space
+        )

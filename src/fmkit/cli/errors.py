@@ -1,0 +1,24 @@
+"""How a command ends."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from fmkit.cli.display import printable
+
+
+@contextmanager
+def reported(prefix: str) -> Iterator[None]:
+    """A fault in the input becomes one line on standard error and a status of 1."""
+    try:
+        yield
+    except BrokenPipeError:  # as in `fmkit predict … | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except (ValueError, OSError, MemoryError, ArithmeticError, ImportError) as error:
+        named = isinstance(error, OSError) and error.filename
+        message = f"{error.filename}: {error.strerror}." if named else str(error) or type(error).__name__  # type: ignore[union-attr]
+        sys.exit(prefix + printable(message))
