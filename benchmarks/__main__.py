@@ -7,7 +7,7 @@ import tempfile
 from importlib import import_module
 from pathlib import Path
 
-SUITES = ("stochastic", "sweeps", "accuracy", "frames", "recommendation", "structures")
+SUITES = ("stochastic", "sweeps", "accuracy", "frames", "recommendation", "structures", "compatibility")
 
 
 def main() -> None:

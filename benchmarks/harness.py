@@ -50,8 +50,11 @@ class Bench:
         print(f"| {work} | {peer} | {times} | {_show(mine.result)} | {_show(other.result)} |", flush=True)
 
     def report(self, work: str, ours: Callable[[], Run]) -> None:
-        mine = _medians([ours() for _ in range(self.repeats)])
-        print(f"| {work} | | {mine.seconds:.3g} | | | {_show(mine.result)} | |", flush=True)
+        """For a figure that has no peer: one run, so its time includes loading any kernels."""
+        mine = ours()
+        print(
+            f"| {work} | | {f'{mine.seconds:.3g}' if mine.seconds else ''} | | | {_show(mine.result)} | |", flush=True
+        )
 
 
 def _medians(runs: Any) -> Run:

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
@@ -34,11 +35,15 @@ def _myfm_predict(split: Split, model: Any) -> np.ndarray:
     return (model.predict_proba if split.binary else model.predict)(**_myfm_input(split.X_test))
 
 
-def _compare_fits(bench: Bench, name: str, split: Split, rank: int, sweeps: int, *threads: int) -> None:
-    @cache  # it runs for minutes, which evens out the noise by itself
-    def theirs() -> Run:
-        return timed(partial(_myfm, split, rank, sweeps), lambda fit: split.error(_myfm_predict(split, fit)), sweeps)
+def myfm_run(split: Split, rank: int, sweeps: int, per: int) -> Callable[[], Run]:
+    """Run once and remembered: it takes minutes, which evens out the noise by itself."""
+    return cache(
+        partial(timed, partial(_myfm, split, rank, sweeps), lambda fit: split.error(_myfm_predict(split, fit)), per)
+    )
 
+
+def _compare_fits(bench: Bench, name: str, split: Split, rank: int, sweeps: int, *threads: int) -> None:
+    theirs = myfm_run(split, rank, sweeps, sweeps)
     for count in threads:
         ours = partial(split.fit, solver="mcmc", rank=rank, max_iter=sweeps, n_jobs=count)
         work = f"MCMC, {name}, rank {rank}, {sweeps} sweeps, {count} thr."

@@ -16,10 +16,12 @@ from benchmarks.harness import Run, timed
 _PROGRAM = """
 import xlearn
 model = xlearn.create_{kind}()
-model.setTrain({train!r}); model.disableNorm(); model.disableEarlyStop(); {extra}
-model.fit(dict(task="binary", k={rank}, epoch={epochs}, nthread={threads}), "xlearn.model")
+model.setTrain({train!r}); model.disableEarlyStop(); {extra}
+if not {normalized}:
+    model.disableNorm()
+model.fit(dict(task={task!r}, k={rank}, epoch={epochs}, nthread={threads}), "xlearn.model")
 if {test!r}:
-    model.setTest({test!r}); model.setSigmoid(); model.predict("xlearn.model", "xlearn.out")
+    model.setTest({test!r}); {task!r} == "binary" and model.setSigmoid(); model.predict("xlearn.model", "xlearn.out")
 """
 
 
@@ -29,7 +31,17 @@ class Times(NamedTuple):
     process: float
 
 
-def run(train: Path, rank: int, epochs: int, threads: int, test: str = "", kind: str = "fm", extra: str = "") -> Times:
+def run(
+    train: Path,
+    rank: int,
+    epochs: int,
+    threads: int,
+    test: str = "",
+    kind: str = "fm",
+    task: str = "binary",
+    normalized: bool = False,
+    extra: str = "",
+) -> Times:
     import xlearn  # noqa: F401  (so that a missing peer skips the case)
 
     for cache in train.parent.glob("*.bin"):

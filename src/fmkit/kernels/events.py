@@ -10,15 +10,15 @@ import numpy as np
 from fmkit.kernels.compilation import inline, kernel
 from fmkit.kernels.loops import steps
 from fmkit.kernels.losses import LOGISTIC, slope
-from fmkit.kernels.randomness import below
+from fmkit.kernels.randomness import below, subkey
 from fmkit.kernels.rows import Batch, Csr, Rows, batch_span, gather, span, value_at
 from fmkit.kernels.special import exp, f32, log
 from fmkit.kernels.tables import Tables
-from fmkit.kernels.vector import LANES, lane_sum, load, prefetch, splat, store
+from fmkit.kernels.vector import LANES, Vector, lane_sum, load, prefetch, splat, store
 
 BPR, WARP, SOFTMAX = range(3)
 QUERY, PULL, FIRST_ITEM = range(3)  # rows of the memo: the query's vector, the gradient on it, the items' vectors
-_AHEAD, _TRIES = 4, 8
+TOGETHER, _TRIES = 8, 8
 
 
 class Events(NamedTuple):
@@ -35,9 +35,10 @@ class Events(NamedTuple):
 
 class Scratch(NamedTuple):
     batch: Batch
-    memo: np.ndarray
+    memos: np.ndarray  # like `scores` and `counts`, for each of the events that go together
     drawn: np.ndarray  # per event of the batch: the chosen item, then the draws
-    scores: np.ndarray  # per item of one event
+    scores: np.ndarray
+    counts: np.ndarray
 
 
 @inline
@@ -76,17 +77,24 @@ def _is_chosen(events: Events, row: int, item: int) -> bool:
 
 
 @inline
-def _score_item(items: Csr, item: int, linear: np.ndarray, factors: np.ndarray, memo: np.ndarray, slot: int) -> float:
-    (start, stop), bias, total = span(items.starts, item), f32(0), splat(0)
-    for p in steps(start, stop):
-        bias += linear[items.features[p], 0] * value_at(items, p)
+def _embed(rows: Any, start: int, stop: int, factors: np.ndarray, memo: np.ndarray, slot: int) -> Vector:
+    """memo[slot] = Σ v·x over one or more entries. Returns its product with the query's vector, lane by lane."""
+    total, j, x = splat(0), rows.features[start], value_at(rows, start)
     for lane in steps(0, memo.shape[1], LANES):
-        vector = splat(0)
-        for p in steps(start, stop):
-            vector += load(factors, items.features[p], lane) * value_at(items, p)
+        vector = load(factors, j, lane) * x
+        for p in steps(start + 1, stop):
+            vector += load(factors, rows.features[p], lane) * value_at(rows, p)
         store(memo, slot, lane, vector)
         total += vector * load(memo, QUERY, lane)
-    return bias + lane_sum(total)
+    return total
+
+
+@inline
+def _score_item(items: Csr, item: int, linear: np.ndarray, factors: np.ndarray, memo: np.ndarray, slot: int) -> float:
+    (start, stop), bias = span(items.starts, item), f32(0)
+    for p in steps(start, stop):
+        bias += linear[items.features[p], 0] * value_at(items, p)
+    return bias + lane_sum(_embed(items, start, stop, factors, memo, slot))
 
 
 @inline
@@ -96,38 +104,62 @@ def _fetch(factors: np.ndarray, j: int) -> None:
 
 
 @inline
-def _slopes(
-    events: Events, loss: int, row: int, key: int, drawn: np.ndarray, tables: Tables, space: Scratch
-) -> tuple[int, float]:
-    """Score the chosen item and negatives. Returns how many take part and the loss, and leaves ∂loss/∂s in `scores`.
+def _negative(events: Events, row: int, item: int, key: int) -> int:
+    """The drawn item, or another if it was chosen; −1 after a few tries, as for a user who has every item."""
+    for tries in steps(0, _TRIES):
+        if not _is_chosen(events, row, item):
+            return item
+        item = events.pool[below(key, tries, len(events.pool))]
+    return -1
 
-    BPR: ln(1 + e^{s' − s}). WARP: the first of n draws with s' > s − 1 costs (1 + s' − s)·ln(1 + N/n)/ln(1 + N).
+
+@inline
+def _score(
+    events: Events,
+    loss: int,
+    row: int,
+    key: int,
+    drawn: np.ndarray,
+    tables: Tables,
+    memo: np.ndarray,
+    scores: np.ndarray,
+) -> int:
+    """Score the chosen item and the negatives that take part, which move to the front of `drawn`. Returns how many.
+
+    WARP looks for the first with s' > s − 1, and leaves the number of draws that this took in scores[2].
+    """
+    count = 0
+    for n in steps(0, len(drawn)):
+        item = _negative(events, row, np.int64(drawn[n]), subkey(key, n)) if n else np.int64(drawn[0])
+        if item >= 0:
+            drawn[count] = item
+            scores[count] = _score_item(
+                events.items, drawn[count], tables.linear[0], tables.factors[0], memo, FIRST_ITEM + count
+            )
+            if loss != WARP or n == 0:
+                count += 1
+            elif scores[1] > scores[0] - 1:
+                scores[2] = n
+                return 2
+    return count
+
+
+@inline
+def _slopes(events: Events, loss: int, drawn: np.ndarray, count: int, scores: np.ndarray) -> float:
+    """Replace the scores with ∂loss/∂s, and return the loss.
+
+    BPR: ln(1 + e^{s' − s}). WARP, after n draws from N items: (1 + s' − s)·ln(1 + N/n)/ln(1 + N).
     Softmax: ln Σ e^{s' − ln share'} − (s − ln share), over the chosen item and the draws.
     """
-    scores, count = space.scores, 0
-    for n in steps(0, len(drawn)):
-        item, tries = drawn[n], 0
-        while n and tries < _TRIES and _is_chosen(events, row, item):  # bounded, for a user who has every item
-            item, tries = events.pool[below(key, n * _TRIES + tries, len(events.pool))], tries + 1
-        if tries == _TRIES:
-            continue
-        drawn[count] = item
-        scores[count] = _score_item(
-            events.items, item, tables.linear[0], tables.factors[0], space.memo, FIRST_ITEM + count
-        )
-        if n == 0 or loss == SOFTMAX:
-            count += 1
-        elif loss == BPR or scores[1] > scores[0] - 1:
-            margin, size = scores[0] - scores[1], f32(len(events.log_shares))
-            g = (
-                slope(LOGISTIC, margin, f32(1), 0, 1, f32(0))
-                if loss == BPR
-                else -log(f32(1) + size / f32(n)) / log(f32(1) + size)
-            )
-            scores[0], scores[1] = g, -g
-            return 2, -log(max(f32(1) + g, f32(1e-30))) if loss == BPR else g * (margin - f32(1))
-    if count == 1:
-        return 0, f32(0)
+    margin, size = scores[0] - scores[1], f32(len(events.log_shares))
+    if loss == BPR:
+        g = slope(LOGISTIC, margin, f32(1), 0, 1, f32(0))
+        scores[0], scores[1] = g, -g
+        return -log(f32(1) + g + f32(1e-30))
+    if loss == WARP:
+        g = -log(f32(1) + size / scores[2]) / log(f32(1) + size)
+        scores[0], scores[1] = g, -g
+        return g * (margin - f32(1))
     top, total = f32(-1e30), f32(0)
     for c in steps(0, count):
         scores[c] -= events.log_shares[drawn[c]]
@@ -138,7 +170,7 @@ def _slopes(
         total += scores[c]
     for c in steps(0, count):
         scores[c] = scores[c] / total - f32(c == 0)
-    return count, cost + log(total)
+    return cost + log(total)
 
 
 @inline
@@ -161,6 +193,56 @@ def _move(
     return step
 
 
+@inline
+def _update(
+    events: Events,
+    rule: Any,
+    tables: Tables,
+    squares: np.ndarray,
+    batch: Batch,
+    r: int,
+    drawn: np.ndarray,
+    weight: float,
+    memo: np.ndarray,
+    slopes: np.ndarray,
+) -> None:
+    """All of an event's gradients are taken before any update, so a feature that its items share moves by their sum."""
+    linear, factors, items, width = tables.linear[0], tables.factors[0], events.items, memo.shape[1]
+    pull_size, query_size, share = splat(0), splat(0), f32(1) / f32(max(width, 1))
+    for lane in steps(0, width, LANES):
+        pull, vector = (
+            load(memo, FIRST_ITEM, lane) * slopes[0] + load(memo, FIRST_ITEM + 1, lane) * slopes[1],
+            load(memo, QUERY, lane),
+        )
+        for c in steps(2, len(drawn)):
+            pull += load(memo, FIRST_ITEM + c, lane) * slopes[c]
+        store(memo, PULL, lane, pull)
+        pull_size, query_size = pull_size + pull * pull, query_size + vector * vector
+    (start, stop), size = batch_span(batch, r), lane_sum(pull_size) * share
+    for p in steps(start, stop):
+        j = batch.features[p]
+        _move(rule, squares, factors, j, weight * batch.values[p], memo, PULL, size, linear[j, 2])
+        for lane in steps(0, width if len(events.mask_of) else 0, LANES):
+            store(factors, j, lane, load(factors, j, lane) * load(events.masks, events.mask_of[j], lane))
+    size = (f32(1) + lane_sum(query_size)) * share
+    for c in steps(0, len(drawn)):
+        start, stop = span(items.starts, drawn[c])
+        for p in steps(start, stop):
+            j, g = items.features[p], weight * slopes[c] * value_at(items, p)
+            step = _move(rule, squares, factors, j, g, memo, QUERY, size, linear[j, 2])
+            if len(events.mask_of) == 0:
+                step.update(linear, j, 0, 0, linear[j, 0], g + linear[j, 1] * linear[j, 0])
+
+
+@kernel
+def interleave(runs: np.ndarray, out: np.ndarray) -> None:
+    """From runs × events × 3 to 3 × events, so that the events that go together come from different runs."""
+    for run in steps(0, len(runs)):
+        for event in steps(0, runs.shape[1]):
+            at = ((run & -TOGETHER) * runs.shape[1] + event * TOGETHER + run % TOGETHER) & 0xFFFFFFFFFFFF
+            out[0, at], out[1, at], out[2, at] = runs[run, event, 0], runs[run, event, 1], runs[run, event, 2]
+
+
 @kernel
 def descend_events(
     events: Events,
@@ -176,56 +258,47 @@ def descend_events(
 ) -> float:
     """One step on each (query, chosen item, weight). Returns Σ weight·loss.
 
-    All of an event's gradients are taken before any update, so a feature that its items share moves by their sum.
+    A few events go through each stage together, since one alone leaves the processor waiting for its own results.
     """
-    batch, memo, drawn, items = space.batch, space.memo, space.drawn, events.items
-    linear, factors, width, draws = tables.linear[0], tables.factors[0], memo.shape[1], space.drawn.shape[1]
-    total, done, share = 0.0, 0, f32(1 / max(width, 1))
+    batch, memos, drawn, scores, counts = space
+    factors, items, draws, total, done = tables.factors[0], events.items, drawn.shape[1], 0.0, 0
     while done < len(queries):
         count = gather(events.queries, queries[done:], batch)
         for r in steps(0, count):
             drawn[r, 0] = chosen[done + r]
             for n in steps(1, draws):
                 drawn[r, n] = events.pool[below(key, (done + r) * draws + n, len(events.pool))]
-        for r in steps(0, count):
-            ahead = min(r + _AHEAD, count - 1)
-            _fetch(factors, batch.features[batch.starts[ahead]])
-            for n in steps(0, draws):
-                prefetch(events.marks, _mark(events, events.owners[queries[done + ahead]], drawn[ahead, n]) >> 3)
-                if n < 2 or loss == SOFTMAX:
-                    _fetch(factors, items.features[items.starts[drawn[ahead, n]]])
-            start, stop = batch_span(batch, r)
-            for lane in steps(0, width, LANES):
-                vector = splat(0)
-                for p in steps(start, stop):
-                    vector += load(factors, batch.features[p], lane) * batch.values[p]
-                store(memo, QUERY, lane, vector)
-            row, weight = events.owners[queries[done + r]], weights[done + r]
-            taking_part, cost = _slopes(events, loss, row, key + 1 + done + r, drawn[r], tables, space)
-            total += weight * cost
-            if taking_part == 0 or weight == 0:
-                continue
-
-            pull_size, query_size = splat(0), splat(0)
-            for lane in steps(0, width, LANES):
-                pull, vector = splat(0), load(memo, QUERY, lane)
-                for c in steps(0, taking_part):
-                    pull += load(memo, FIRST_ITEM + c, lane) * space.scores[c]
-                store(memo, PULL, lane, pull)
-                pull_size, query_size = pull_size + pull * pull, query_size + vector * vector
-            size = lane_sum(pull_size) * share
-            for p in steps(start, stop):
-                j = batch.features[p]
-                _move(rule, squares, factors, j, weight * batch.values[p], memo, PULL, size, linear[j, 2])
-                for lane in steps(0, width if len(events.mask_of) else 0, LANES):
-                    store(factors, j, lane, load(factors, j, lane) * load(events.masks, events.mask_of[j], lane))
-            size = (f32(1) + lane_sum(query_size)) * share
-            for c in steps(0, taking_part):
-                first, last = span(items.starts, drawn[r, c])
-                for p in steps(first, last):
-                    j, g = items.features[p], weight * space.scores[c] * value_at(items, p)
-                    step = _move(rule, squares, factors, j, g, memo, QUERY, size, linear[j, 2])
-                    if len(events.mask_of) == 0:
-                        step.update(linear, j, 0, 0, linear[j, 0], g + linear[j, 1] * linear[j, 0])
+        for first in steps(0, count, TOGETHER):
+            last = min(first + TOGETHER, count)
+            for r in steps(first, last):
+                (start, stop), memo, ahead = batch_span(batch, r), memos[r - first], min(r + TOGETHER, count - 1)
+                _fetch(factors, batch.features[batch.starts[ahead]])
+                for n in steps(0, draws):
+                    prefetch(events.marks, _mark(events, events.owners[queries[done + ahead]], drawn[ahead, n]) >> 3)
+                    if n < 2 or loss == SOFTMAX:
+                        _fetch(factors, items.features[items.starts[drawn[ahead, n]]])
+                _embed(batch, start, stop, factors, memo, QUERY)
+                row = events.owners[queries[done + r]]
+                counts[r - first] = _score(
+                    events, loss, row, key + 1 + done + r, drawn[r], tables, memo, scores[r - first]
+                )
+            for r in steps(first, last):
+                if counts[r - first] > 1:
+                    total += weights[done + r] * _slopes(events, loss, drawn[r], counts[r - first], scores[r - first])
+            for r in steps(first, last):
+                if counts[r - first] > 1 and weights[done + r]:
+                    taking_part, weight = drawn[r, : counts[r - first]], weights[done + r]
+                    _update(
+                        events,
+                        rule,
+                        tables,
+                        squares,
+                        batch,
+                        r,
+                        taking_part,
+                        weight,
+                        memos[r - first],
+                        scores[r - first],
+                    )
         done += count
     return total

@@ -12,9 +12,11 @@ import numpy as np
 from fmkit.kernels.compilation import compiled_methods, inline
 from fmkit.kernels.loops import steps
 from fmkit.kernels.rows import LOOKAHEAD, Batch, span
-from fmkit.kernels.special import f32
+from fmkit.kernels.special import f32, if_less
 from fmkit.kernels.tables import Tables
 from fmkit.kernels.vector import LANES, QUAD, Vector, add_quad, lane_sum, load, prefetch, splat, store
+
+_PLACES = np.arange(LANES, dtype=np.float32)[None]
 
 
 @inline
@@ -162,7 +164,7 @@ class FieldAware(NamedTuple):
     width: int
     stride: int
     fields: np.ndarray  # per feature
-    own: np.ndarray  # per field, 1 in its lanes
+    count: int  # of fields
 
     def lanes(self) -> int:
         return self.width
@@ -171,8 +173,8 @@ class FieldAware(NamedTuple):
         self, linear: np.ndarray, factors: np.ndarray, batch: Batch, start: int, stop: int, memo: np.ndarray, slot: int
     ) -> float:
         """½ Σ_j x_j <v_j, T[field(j)] − x_j v_{j,field(j)}>"""
-        flags, present, pairs = len(self.own) * self.width, 0, splat(0)
-        listed = memo[slot, flags + len(self.own) :].view(np.uint32)
+        flags, present, pairs = self.count * self.width, 0, splat(0)
+        listed = memo[slot, flags + self.count :].view(np.uint32)
         for p in steps(start, stop):
             a = self.fields[batch.features[p]]
             if not memo[slot, flags + a]:
@@ -196,7 +198,12 @@ class FieldAware(NamedTuple):
         return linear_terms(linear, batch, start, stop) + f32(0.5) * lane_sum(pairs)
 
     def backward(self, j: int, x: float, lane: int, v: Vector, memo: np.ndarray, slot: int) -> Vector:
-        return load(memo, slot, self.fields[j] * self.width + lane) - v * x * load(self.own, self.fields[j], lane)
+        a = np.int64(self.fields[j])
+        others = load(memo, slot, a * self.width + lane)
+        if not lane - self.stride < a * self.stride < lane + LANES:
+            return others
+        place = load(_PLACES, 0, 0) + (lane - a * self.stride)
+        return others - if_less(place, 0.0, 0.0, if_less(place, self.stride, v * x, 0.0))
 
 
 @compiled_methods

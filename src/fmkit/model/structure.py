@@ -77,10 +77,7 @@ class Structure:
         if self.width == 0:
             return structures.Linear(0)
         if self.fields is not None and self.pairing == FIELD_AWARE:
-            own = np.arange(self.width) // self._stride == np.arange(self.n_fields)[:, None]
-            return structures.FieldAware(
-                self.width, self._stride, frozen(self.fields, np.uint32), frozen(own, np.float32)
-            )
+            return structures.FieldAware(self.width, self._stride, frozen(self.fields, np.uint32), self.n_fields)
         if self.fields is not None:
             return structures.TwoSided(self.width, frozen(self.fields, np.uint32))
         if len(self.ranks) > 1:

@@ -19,7 +19,7 @@ from fmkit.solvers.stochastic import BATCH_ENTRIES, Descent
 # The kernel's code, the negatives drawn for an event, and how many of them move.
 _LOSSES = {"bpr": (events.BPR, 1, 1), "warp": (events.WARP, 10, 1), "softmax": (events.SOFTMAX, 12, 12)}
 _EVENTS_AT_ONCE = 256
-_RUN = 4  # events are shuffled in runs, mostly of one query, whose vector then stays in the cache
+_RUN = 16  # events are shuffled in runs, mostly of one query, whose vector then stays in the cache
 
 
 class EventDescent(Descent):
@@ -71,22 +71,22 @@ class EventDescent(Descent):
         queries, width, size = self.choices.queries, self.settings.structure.width, 1 + self.draws
         return events.Scratch(
             queries.batch(_EVENTS_AT_ONCE, BATCH_ENTRIES),
-            aligned_zeros(events.FIRST_ITEM + size, width),
+            aligned_zeros(events.TOGETHER, events.FIRST_ITEM + size, width),
             np.zeros((_EVENTS_AT_ONCE, size), np.uint32),
-            aligned_zeros(size + 1),
+            aligned_zeros(events.TOGETHER, size + 1),
+            np.zeros(events.TOGETHER, np.int64),
         )
 
     def _descend(self, part: slice, space: events.Scratch) -> float:
         choices, runs = self.choices, self.runs.take(self.order[part], axis=0)
-        whole = len(runs) & -8  # eight runs take turns, so that a step need not wait for the one before
-        runs = np.concatenate(
-            [runs[:whole].reshape(-1, 8, _RUN, 3).swapaxes(1, 2).reshape(-1, 3), runs[whole:].reshape(-1, 3)]
-        )
-        steps = runs[:, 0].copy(), runs[:, 1].copy(), runs[:, 2].copy().view(np.float32)
+        steps = np.zeros((3, -(-len(runs) // events.TOGETHER) * events.TOGETHER * _RUN), np.uint32)
+        events.interleave(runs, steps)
         key, tables = derive_key(self.settings.seed, DRAW, self.passes, part.start) >> 1, self.model.parameters.tables
         model = self.rule, tables, self.squares
         return (
-            events.descend_events(self.events, *steps, self.loss, key, *model, space)
+            events.descend_events(
+                self.events, steps[0], steps[1], steps[2].view(np.float32), self.loss, key, *model, space
+            )
             * len(self.order)
             / choices.chosen.nnz
         )
