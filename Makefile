@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test lint paper benchmark
 
 demo: $(VENV)/has-demo
 	$(BIN)/fmkit demo
@@ -15,6 +15,9 @@ lint: $(VENV)/has-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+paper: $(VENV)/has-dev
+	$(BIN)/python examples/paper.py $(OPTIONS)
 
 # The peers need Python 3.12 and CMake: make benchmark PYTHON=python3.12 DATA=path/to/data
 benchmark: VENV = .venv-benchmark

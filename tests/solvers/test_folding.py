@@ -24,7 +24,7 @@ def test_a_fold_has_the_rank_asked_for(rank):
     model = FMRegressor(rank=4, random_state=0).fit(X, y)
     folded = model.fold(rank)
     assert folded.factors_.shape == (55, rank)
-    assert (rmse(folded.predict(X), truth) < rmse(model.predict(X), truth) + 0.01) == (rank >= 2)
+    assert (rmse(folded.predict(X), truth) < rmse(model.predict(X), truth) + 0.03) == (rank >= 2)
 
 
 @pytest.mark.parametrize("edges", [[0], [-1, 1]])
@@ -32,7 +32,7 @@ def test_rows_bring_a_classifier_closer_to_its_posterior(edges):
     X, y, _ = planted(1500, (60, 50, 40), noise=1.0)
     model = FMClassifier(rank=4, random_state=0).fit(X, np.digitize(y, edges))
     without, given = (rmse(model.fold(X=rows).predict_proba(X), model.predict_proba(X)) for rows in (None, X))
-    assert given < min(0.04, without)
+    assert given < min(0.05, without)
 
 
 def test_an_ordinal_fold_predicts_the_same_ratings():

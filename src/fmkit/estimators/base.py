@@ -239,5 +239,5 @@ def _check_continuation(previous: Fit, structure: Structure, solver: str, loss: 
     if (structure, solver, loss) != (model.parameters.structure, previous.solver, model.response.loss):
         raise ValueError(
             f"warm_start goes on from a model ({model.parameters.structure.describe()}) with solver "
-            f"{previous.solver!r} and loss {model.response.loss!r}. Keep those, or set warm_start=False to start afresh."
+            f"{previous.solver!r} and loss {model.response.loss!r}. Keep those, or set warm_start=False."
         )

@@ -18,8 +18,8 @@ from fmkit.kernels.vector import LANES, load, load_like, store
 class Adaptation(NamedTuple):
     """The model's one slot of state holds each parameter's latest gradient of the loss."""
 
-    rate: np.float32
-    loss_scale: np.float32
+    rate: Any  # float32, like loss_scale
+    loss_scale: Any
     groups: np.ndarray  # per feature
     penalties: np.ndarray  # heads × groups × (width + 16): λ of each factor, then of w
     rows: Rows  # the held-out data
@@ -59,7 +59,7 @@ def _adapt(
 ) -> None:
     """λ ← max(0, λ + 2η²·m'·Σ_group θ·∂score'/∂θ') on the held-out row i[0], primes marking the step ahead."""
     gather(a.rows, i, a.batch)
-    count, width, last = np.int64(a.batch.starts[1]), structure.lanes(), space.scores.shape[1] - 1
+    count, width, last = batch_span(a.batch, 0)[1], structure.lanes(), space.scores.shape[1] - 1
     for head in steps(0, len(slopes)):
         linear, factors, penalties = tables.linear[head], tables.factors[head], a.penalties[head]
         a.ahead.bias[head, 0] = tables.bias[head, 0]

@@ -104,7 +104,7 @@ def _fetch(factors: np.ndarray, j: int) -> None:
 
 
 @inline
-def _negative(events: Events, row: int, item: int, key: int) -> int:
+def _negative(events: Events, row: int, item: Any, key: int) -> int:
     """The drawn item, or another if it was chosen; −1 after a few tries, as for a user who has every item."""
     for tries in steps(0, _TRIES):
         if not _is_chosen(events, row, item):

@@ -12,11 +12,11 @@ import numpy as np
 from fmkit.kernels.compilation import compiled_methods, inline
 from fmkit.kernels.loops import steps
 from fmkit.kernels.rows import LOOKAHEAD, Batch, span
-from fmkit.kernels.special import f32, if_less
+from fmkit.kernels.special import f32
 from fmkit.kernels.tables import Tables
-from fmkit.kernels.vector import LANES, QUAD, Vector, add_quad, lane_sum, load, prefetch, splat, store
+from fmkit.kernels.vector import LANES, QUAD, Vector, lane_sum, load, prefetch, splat, store, transpose_quads
 
-_PLACES = np.arange(LANES, dtype=np.float32)[None]
+_QUARTERS = np.repeat(np.eye(QUAD, dtype=np.float32), QUAD, axis=1)  # per field of a band, 1 in its lanes
 
 
 @inline
@@ -155,16 +155,15 @@ class HigherOrder(NamedTuple):
 
 @compiled_methods
 class FieldAware(NamedTuple):
-    """Σ_{i<j} <v_{i,field(j)}, v_{j,field(i)}> x_i x_j (Juan et al., 2016), with `stride` floats for each v.
+    """Σ_{i<j} <v_{i,field(j)}, v_{j,field(i)}> x_i x_j (Juan et al., 2016).
 
-    The memo holds T[a, b] = Σ x_j v_{j,a} over the features of field b, for each field a that the row has; then a
-    flag for each field, and a list of the row's fields.
+    Fields come in bands of four, and a vector holds four factors for each field of one band. With Q[a, b] = Σ x_j v_{j,b}
+    over the features of field a, the memo holds Q's transpose, then a flag for each band and a list of the row's bands.
     """
 
     width: int
-    stride: int
+    band: int  # floats
     fields: np.ndarray  # per feature
-    count: int  # of fields
 
     def lanes(self) -> int:
         return self.width
@@ -172,38 +171,67 @@ class FieldAware(NamedTuple):
     def forward(
         self, linear: np.ndarray, factors: np.ndarray, batch: Batch, start: int, stop: int, memo: np.ndarray, slot: int
     ) -> float:
-        """½ Σ_j x_j <v_j, T[field(j)] − x_j v_{j,field(j)}>"""
-        flags, present, pairs = self.count * self.width, 0, splat(0)
-        listed = memo[slot, flags + self.count :].view(np.uint32)
+        """½ Σ_{a,b} <Q[a, b], Q[b, a]> − ½ Σ_j |x_j v_{j,field(j)}|²"""
+        width, band, present, pairs = self.width, self.band, 0, splat(0)
+        flags = QUAD * (width // band) * width
+        listed = memo[slot, flags + width // band :].view(np.uint32)
         for p in steps(start, stop):
-            a = self.fields[batch.features[p]]
-            if not memo[slot, flags + a]:
-                memo[slot, flags + a], listed[present] = 1, a
+            g = self.fields[batch.features[p]] >> 2
+            if not memo[slot, flags + g]:
+                memo[slot, flags + g], listed[present] = 1, g
                 present += 1
-                for lane in steps(0, self.width, LANES):
-                    store(memo, slot, a * self.width + lane, splat(0))
-        for p in steps(start, stop):
-            j, x = batch.features[p], batch.values[p]
-            for f in steps(0, self.stride, QUAD):
-                column = self.fields[j] * self.stride + f
+                for at in range(QUAD * g * width, QUAD * (g + 1) * width, LANES):
+                    store(memo, slot, at, splat(0))
+        for first in steps(0, band, LANES):
+            for p in steps(start, stop):
+                a = self.fields[batch.features[p]]
                 for n in steps(0, present):
-                    add_quad(memo, slot, listed[n] * self.width + column, factors, j, listed[n] * self.stride + f, x)
-        for p in steps(start, stop):
-            j, x = batch.features[p], batch.values[p]
-            memo[slot, flags + self.fields[j]] = 0
-            for lane in steps(0, self.width, LANES):
-                pairs += factor_term(factors, batch, p, lane) * self.backward(
-                    j, x, lane, load(factors, j, lane), memo, slot
-                )
-        return linear_terms(linear, batch, start, stop) + f32(0.5) * lane_sum(pairs)
+                    lane = listed[n] * band + first
+                    store(
+                        memo,
+                        slot,
+                        a * width + lane,
+                        load(memo, slot, a * width + lane) + factor_term(factors, batch, p, lane),
+                    )
+                own = load(factors, batch.features[p], (a >> 2) * band + first) * batch.values[p]
+                pairs -= own * own * load(_QUARTERS, a & 3, 0) * 0.5
+            for n in steps(0, present):
+                for m in steps(0, n + 1):
+                    here, there = (
+                        QUAD * listed[n] * width + listed[m] * band,
+                        QUAD * listed[m] * width + listed[n] * band,
+                    )
+                    pairs += _swap_blocks(memo, slot, here + first, there + first, width) * (0.5 if m == n else 1.0)
+        for n in steps(0, present):
+            memo[slot, flags + listed[n]] = 0
+        return linear_terms(linear, batch, start, stop) + lane_sum(pairs)
 
     def backward(self, j: int, x: float, lane: int, v: Vector, memo: np.ndarray, slot: int) -> Vector:
-        a = np.int64(self.fields[j])
-        others = load(memo, slot, a * self.width + lane)
-        if not lane - self.stride < a * self.stride < lane + LANES:
-            return others
-        place = load(_PLACES, 0, 0) + (lane - a * self.stride)
-        return others - if_less(place, 0.0, 0.0, if_less(place, self.stride, v * x, 0.0))
+        a = self.fields[j]
+        others, is_own = load(memo, slot, a * self.width + lane), 0 <= lane - (a >> 2) * self.band < self.band
+        return others - v * load(_QUARTERS, a & 3, 0) * (x * f32(is_own))
+
+
+@inline
+def _swap_blocks(memo: np.ndarray, slot: int, here: int, there: int, width: int) -> Vector:
+    """Replace each of two blocks of 4 × 4 quads with the other's transpose. Returns the products of old and new."""
+    a = (
+        load(memo, slot, here),
+        load(memo, slot, here + width),
+        load(memo, slot, here + 2 * width),
+        load(memo, slot, here + 3 * width),
+    )
+    b = (
+        load(memo, slot, there),
+        load(memo, slot, there + width),
+        load(memo, slot, there + 2 * width),
+        load(memo, slot, there + 3 * width),
+    )
+    new_a, new_b = transpose_quads(b), transpose_quads(a)
+    for i in range(QUAD):
+        store(memo, slot, here + i * width, new_a[i])
+        store(memo, slot, there + i * width, new_b[i])
+    return a[0] * new_a[0] + a[1] * new_a[1] + a[2] * new_a[2] + a[3] * new_a[3]
 
 
 @compiled_methods

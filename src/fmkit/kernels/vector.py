@@ -148,20 +148,20 @@ def store(typing: Any, table: Any, row: Any, column: Any, value: Any) -> Any:
 
 
 @intrinsic
-def add_quad(typing: Any, target: Any, row: Any, column: Any, source: Any, origin: Any, start: Any, factor: Any) -> Any:
-    """target[row, column : column + 4] += factor·source[origin, start : start + 4]"""
+def transpose_quads(typing: Any, vectors: Any) -> Any:
+    """Four vectors as a 4 × 4 matrix of groups of four lanes, transposed."""
 
     def generate(context: Any, builder: Any, sig: Any, args: Any) -> Any:
-        kind = ir.VectorType(ir.FloatType(), QUAD).as_pointer()
-        to, of = (
-            builder.bitcast(address(context, builder, sig.args[i : i + 3], args[i : i + 3], QUAD), kind) for i in (0, 3)
-        )
-        scaled = builder.fmul(
-            builder.load(of, align=4), _shuffle(builder, broadcast(builder, args[6]), [0] * QUAD), flags=["contract"]
-        )
-        builder.store(builder.fadd(builder.load(to, align=4), scaled, flags=["contract"]), to, align=4)
+        def pick(left: Any, right: Any, odd: int) -> Any:
+            lanes = [QUAD * quad + lane for quad in range(odd, 2 * QUAD, 2) for lane in range(QUAD)]
+            return builder.shuffle_vector(left, right, ir.Constant(ir.VectorType(_I32, LANES), lanes))
 
-    return types.void(target, row, column, source, origin, start, types.float32), generate
+        rows = cgutils.unpack_tuple(builder, args[0])
+        for _ in range(2):
+            rows = [pick(*rows[first : first + 2], odd) for odd in (0, 1) for first in (0, 2)]
+        return context.make_tuple(builder, vectors, rows)
+
+    return vectors(vectors), generate
 
 
 @intrinsic

@@ -53,7 +53,8 @@ class Parameters:
         """The weights of the given features, followed by all the features of `more`."""
         fields: Any = self.structure.fields
         structure = replace(
-            self.structure, fields=fields if fields is None else np.append(fields[features], more.structure.fields)
+            self.structure,
+            fields=fields if fields is None else np.append(fields[features], np.asarray(more.structure.fields)),
         )
         chosen = Parameters.zeros(structure, self.heads, len(features) + more.n_features)
         chosen.slot().bias[:] = self.slot().bias
@@ -83,7 +84,7 @@ class Parameters:
     @property
     def _real_lanes(self) -> Any:
         lanes = self.structure.lanes
-        return slice(len(lanes)) if len(lanes) == 0 or lanes[-1] == len(lanes) - 1 else lanes
+        return slice(len(lanes)) if np.array_equal(lanes, np.arange(len(lanes))) else lanes
 
     def state(self) -> dict[str, Any]:
         slots = None if self.slots is None else [self.unpadded(1 + number) for number in range(self.slots)]

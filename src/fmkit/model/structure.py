@@ -31,13 +31,16 @@ class Structure:
         return len(self.ranks) == 1 and self.pairing == ALL_PAIRS
 
     @property
-    def _stride(self) -> int:
-        return -(-self.ranks[0] // QUAD) * QUAD
+    def _band(self) -> int:
+        """The floats that a field-aware model has for every four fields."""
+        return padded(QUAD * self.ranks[0])
 
     @cached_property
     def _widths(self) -> list[int]:
-        """Each order is padded to whole vectors, and each field's vector to a multiple of four."""
-        return [padded(self.n_fields * self._stride), *map(padded, self.ranks[1:])]
+        """Each order is padded to whole vectors."""
+        return (
+            [-(-self.n_fields // QUAD) * self._band] if self.pairing == FIELD_AWARE else list(map(padded, self.ranks))
+        )
 
     @cached_property
     def width(self) -> int:
@@ -47,11 +50,13 @@ class Structure:
     @cached_property
     def order_lanes(self) -> list[np.ndarray]:
         """For each order, where in a padded row its factors are."""
-        second = (self._stride * np.arange(self.n_fields)[:, None] + np.arange(self.ranks[0])).ravel()
-        return [
-            second,
-            *(start + np.arange(rank) for start, rank in zip(np.cumsum(self._widths), self.ranks[1:], strict=False)),
-        ]
+        if self.pairing == FIELD_AWARE:
+            (band, place), (vector, lane) = (
+                divmod(np.arange(self.n_fields)[:, None], QUAD),
+                divmod(np.arange(self.ranks[0]), QUAD),
+            )
+            return [(band * self._band + vector * LANES + place * QUAD + lane).ravel()]
+        return [start + np.arange(rank) for start, rank in zip(np.cumsum([0, *self._widths]), self.ranks, strict=False)]
 
     @cached_property
     def lanes(self) -> np.ndarray:
@@ -77,7 +82,7 @@ class Structure:
         if self.width == 0:
             return structures.Linear(0)
         if self.fields is not None and self.pairing == FIELD_AWARE:
-            return structures.FieldAware(self.width, self._stride, frozen(self.fields, np.uint32), self.n_fields)
+            return structures.FieldAware(self.width, self._band, frozen(self.fields, np.int32))
         if self.fields is not None:
             return structures.TwoSided(self.width, frozen(self.fields, np.uint32))
         if len(self.ranks) > 1:
@@ -89,7 +94,7 @@ class Structure:
     def memo_width(self) -> int:
         """Floats that the forward pass leaves for the backward pass."""
         if self.pairing == FIELD_AWARE:
-            return self.n_fields * self.width + padded(2 * self.n_fields)
+            return -(-self.n_fields // QUAD) * QUAD * self.width + padded(2 * self.n_fields)
         return sum(levels * width for levels, width in enumerate(self._widths, 1 + (self.pairing == TWO_SIDED)))
 
     def memo(self, slots: int) -> np.ndarray:

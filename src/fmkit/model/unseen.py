@@ -15,10 +15,10 @@ from fmkit.kernels.sweep import copy_group_rows, group_moments
 from fmkit.kernels.vector import LANES
 from fmkit.model.model import Model
 
-_MOST_FALLBACKS, _ROWS, _DRAWS, _PENALTY = 3, 2_000_000, 16, 20.0
+_MOST_FALLBACKS, _ROWS, _DRAWS, _PENALTY = 3, 2_000_000, 24, 20.0
 
 
-def fill_unseen(model: Model, groups: np.ndarray) -> None:
+def fill_unseen(model: Model, groups: np.ndarray, scatter: bool = True) -> None:
     """In place: an unseen feature is its group's average over the training rows.
 
     The draws of a posterior scatter around that as the group does, in opposite pairs: the doubt reaches the
@@ -31,7 +31,7 @@ def fill_unseen(model: Model, groups: np.ndarray) -> None:
         moments = np.zeros((len(totals), 2, parameters.structure.width + LANES))
         group_moments(seen, groups, weights, linear, factors, moments)
         mean, (draw, output) = moments[:, 0] / totals, divmod(head, model.response.outputs)
-        if draw < model.draws - model.draws % 2:
+        if scatter and draw < model.draws - model.draws % 2:
             noise = np.random.default_rng([draw // 2, output]).standard_normal(mean.shape) * (-1) ** draw
             mean += noise * np.sqrt(np.maximum(moments[:, 1] / totals - mean**2, 0))
         copy_group_rows(unseen, groups, mean.astype(np.float32), linear, factors)
@@ -47,14 +47,11 @@ def fit_fallbacks(model: Model, design: Design, threads: int) -> Model:
         return model
     if design.n_rows > _ROWS:
         design = design.take(np.flatnonzero(np.random.default_rng(0).random(design.n_rows) < _ROWS / design.n_rows))
-    # Draws are taken in their opposite pairs.
-    pairs, outputs = np.arange(0, model.draws - 1, 2 * max(1, model.draws // _DRAWS)), model.response.outputs
-    draws = np.concatenate([pairs, pairs + 1]) if len(pairs) else np.zeros(1, int)
-    heads = (draws[:, None] * outputs + np.arange(outputs)).ravel()
-    few = replace(
-        model, parameters=model.parameters.heads_at(heads) if len(pairs) else model.parameters, fallbacks=None
-    )
-    groups: Any = design.groups
+    few, outputs, groups = replace(model, fallbacks=None), model.response.outputs, design.groups
+    if model.draws > 1:
+        heads = np.arange(0, model.draws, 1 + model.draws // _DRAWS)[:, None] * outputs + np.arange(outputs)
+        few = replace(few, parameters=model.parameters.heads_at(heads.ravel()))
+        fill_unseen(few, groups, scatter=False)
     main, wanted = design.rows.main, few.scores(design, threads)
     weights = np.zeros((len(unknowns), outputs, int(main.features.max()) + 1), np.float32)
     for table, (feature, *histories) in zip(weights, unknowns, strict=True):
@@ -62,16 +59,17 @@ def fit_fallbacks(model: Model, design: Design, threads: int) -> Model:
         hidden, links = main._replace(features=frozen(features)), design.rows.links.copy()
         links[:, histories] = np.array(design.block_edges)[histories]
         errors = wanted - few.scores(replace(design, rows=Rows(hidden, design.rows.blocks, frozen(links))), threads)
+        # A hidden history leaves a large, real gap for each item, which should not be shrunk.
         for row, error in zip(table, errors, strict=True):
             row[feature] = error.mean()
-            row += _ridge(to_scipy(hidden, len(row)), error - row[feature])
+            row += _ridge(to_scipy(hidden, len(row)), error - row[feature], 1.0 if histories else _PENALTY)
     return replace(model, fallbacks=Fallbacks(np.array([each[0] for each in unknowns]), weights))
 
 
-def _ridge(X: Any, targets: np.ndarray) -> np.ndarray:
+def _ridge(X: Any, targets: np.ndarray, penalty: float) -> np.ndarray:
     """A few steps of conjugate gradients, which one-hot columns scaled to unit length need."""
-    diagonal = np.bincount(X.indices, X.data**2, X.shape[1]) + _PENALTY
+    diagonal = np.bincount(X.indices, X.data**2, X.shape[1]) + penalty
     normal = linalg.LinearOperator(
-        2 * X.shape[1:], lambda w: X.T @ (X @ w.astype(np.float32)) + _PENALTY * w, dtype=float
+        2 * X.shape[1:], lambda w: X.T @ (X @ w.astype(np.float32)) + penalty * w, dtype=float
     )
     return linalg.cg(normal, X.T @ targets, rtol=1e-3, maxiter=10, M=sp.diags_array(1 / diagonal))[0]

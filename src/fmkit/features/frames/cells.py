@@ -62,6 +62,8 @@ def _instant_of(value: Any) -> np.datetime64:
     if is_missing(value):
         return np.datetime64("NaT", "us")
     try:
+        if isinstance(value, Real) and abs(value) < 1e11:
+            return np.datetime64(round(1e6 * float(value)), "us")
         value = datetime.datetime.fromisoformat(value) if isinstance(value, str) else value
         if getattr(value, "tzinfo", None):
             value = value.astimezone(datetime.UTC).replace(tzinfo=None)
@@ -154,7 +156,7 @@ class Cells:
         return numbers
 
     def instants(self) -> np.ndarray:
-        """Datetime64[us], in UTC where a zone is given, with NaT for missing."""
+        """Datetime64[us], in UTC where a zone is given, with NaT for missing. A number counts seconds since 1970."""
         return self.values if self.values.dtype.kind == "M" else np.array(self._converted(_instant_of), "M8[us]")
 
     def lists(self, separator: str | None) -> "Lists":

@@ -11,7 +11,7 @@ from fmkit.features.frames.columns import Column
 from fmkit.features.frames.parts import Sets, set_rows
 from fmkit.features.frames.sources import Source
 from fmkit.features.frames.vocabulary import FIRST_ID, MISSING, UNKNOWN, Vocabulary
-from fmkit.features.matrix import Matrix, all_values, check_matrix, to_scipy
+from fmkit.features.matrix import Matrix, check_matrix, to_scipy
 from fmkit.kernels.encoding import group_by
 from fmkit.kernels.rows import frozen
 
@@ -93,13 +93,10 @@ def side_table(key: str, source: Source, ids: Vocabulary, slots: np.ndarray, col
 def history(key: Column, member: Column, key_slots: np.ndarray, member_slots: np.ndarray) -> Relation:
     """For each key, the set of members that occur with it in the given rows.
 
-    An unknown key gets the members' slot UNKNOWN, the average member, with the mass √n of an average history.
+    An unknown key gets the members' slot UNKNOWN.
     """
     ids, known = key.vocabulary, key_slots >= FIRST_ID
     block = member_sets(key_slots[known], member_slots[known], ids.size, member.vocabulary.size)
-    lengths = np.diff(block.csr.starts)[key_slots]
-    values = np.where(block.csr.features == UNKNOWN, np.float32(np.sqrt(lengths).mean()), all_values(block.csr))
-    block = block._replace(csr=block.csr._replace(values=frozen(values)))
     return Relation(key.name, ids, [member_column(key, member, "history")], block)
 
 
