@@ -81,6 +81,8 @@ def evaluate(recommender: Any, test: Any, k: int = 10, exclude_seen: bool | None
     relevant either. With `candidates`, only those items are ranked and relevant.
     """
     engine, source, threads = recommender._engine, Source(test, "The test log"), recommender._threads
+    if source.n_rows == 0:
+        raise ValueError("The test log is empty, so there is nothing to measure.")
     exclude_seen = recommender._plan().exclude_seen if exclude_seen is None else exclude_seen
     users = [source.codes(engine.user)] if engine.user else []
     query = number_queries(engine.schema.design_of(source, threads), *users)

@@ -157,8 +157,9 @@ class HigherOrder(NamedTuple):
 class FieldAware(NamedTuple):
     """Σ_{i<j} <v_{i,field(j)}, v_{j,field(i)}> x_i x_j (Juan et al., 2016).
 
-    Fields come in bands of four, and a vector holds four factors for each field of one band. With Q[a, b] = Σ x_j v_{j,b}
-    over the features of field a, the memo holds Q's transpose, then a flag for each band and a list of the row's bands.
+    Fields come in bands of four, and a vector holds four factors for each field of one band.
+    With Q[a, b] = Σ x_j v_{j,b} over the features of field a, the memo holds Q's transpose, then a flag for each band
+    and a list of the row's bands.
     """
 
     width: int

@@ -158,7 +158,7 @@ def transpose_quads(typing: Any, vectors: Any) -> Any:
 
         rows = cgutils.unpack_tuple(builder, args[0])
         for _ in range(2):
-            rows = [pick(*rows[first : first + 2], odd) for odd in (0, 1) for first in (0, 2)]
+            rows = [pick(rows[first], rows[first + 1], odd) for odd in (0, 1) for first in (0, 2)]
         return context.make_tuple(builder, vectors, rows)
 
     return vectors(vectors), generate

@@ -47,7 +47,7 @@ def fit_fallbacks(model: Model, design: Design, threads: int) -> Model:
         return model
     if design.n_rows > _ROWS:
         design = design.take(np.flatnonzero(np.random.default_rng(0).random(design.n_rows) < _ROWS / design.n_rows))
-    few, outputs, groups = replace(model, fallbacks=None), model.response.outputs, design.groups
+    few, outputs, groups = replace(model, fallbacks=None), model.response.outputs, np.asarray(design.groups)
     if model.draws > 1:
         heads = np.arange(0, model.draws, 1 + model.draws // _DRAWS)[:, None] * outputs + np.arange(outputs)
         few = replace(few, parameters=model.parameters.heads_at(heads.ravel()))

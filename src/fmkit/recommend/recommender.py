@@ -1,6 +1,6 @@
 """FMRecommender."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import replace
 from numbers import Integral
 from typing import Any, Self
@@ -112,7 +112,9 @@ class FMRecommender(Fitted):
             return engine.schema.source(queries, "The queries")
         if engine.user is None:
             raise ValueError(f"This model has no user column, so queries must be a frame of {engine.schema.names}.")
-        return Source({engine.user: queries}).with_missing(engine.schema.names)
+        return Source({engine.user: list(queries) if isinstance(queries, Set) else queries}).with_missing(
+            engine.schema.names
+        )
 
     def _queries(self, source: Source, events: Any) -> Queries:
         queries = self._engine.queries(source, self._threads)

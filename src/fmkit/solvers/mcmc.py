@@ -21,9 +21,10 @@ from fmkit.solvers.start import SWEEP
 _RATE, _POOLING, _FIRST_RATE = 0.001, 8, 0.1
 # The floor under a group's variance, times R·√rank for rows of mean squared norm R. It keeps a factor that has not
 # yet found its signal from collapsing, which a Gibbs sampler would take thousands of sweeps to undo.
-_FLOOR = 0.006
+# Most of it fades with the sweeps, since it also keeps idle factors noisy.
+_FLOOR, _EARLY_FLOOR, _FADING = 0.0005, 0.008, 0.985
 # A probit's scale grows just as slowly. So its floor starts higher, by this share of the scores' variance, and fades.
-_WARMTH, _COOLING = 0.12, 0.96
+_WARMTH, _COOLING = {"probit": 0.12, "ordinal": 0.04}, 0.96
 # Over-relaxed draws cross the posterior sooner and cancel some of each other's noise.
 RELAXATION = 1.5
 
@@ -115,10 +116,10 @@ class Mcmc(Als):
         )
 
     def _floors(self) -> np.ndarray:
-        floor = _FLOOR
-        if self.settings.response.loss == "probit" and self.passes < 150:
+        floor = _FLOOR + _EARLY_FLOOR * _FADING**self.passes
+        if self.settings.response.loss in _WARMTH and self.passes < 150:
             scores = self.sweeper.scores[0, : len(self.labels) : 1 + len(self.labels) // 4096]
-            floor += _WARMTH * _COOLING**self.passes * min(4.0, float(scores.var()))
+            floor += _WARMTH[self.settings.response.loss] * _COOLING**self.passes * min(4.0, float(scores.var()))
         structure, norm = self.settings.structure, self.census.mean_square_norm
         floor /= norm * max(1, *structure.ranks) ** 0.5
         return np.append(structure.variances(floor, norm), np.full(LANES, floor))

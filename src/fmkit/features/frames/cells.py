@@ -62,7 +62,7 @@ def _instant_of(value: Any) -> np.datetime64:
     if is_missing(value):
         return np.datetime64("NaT", "us")
     try:
-        if isinstance(value, Real) and abs(value) < 1e11:
+        if isinstance(value, Real) and abs(float(value)) < 1e11:
             return np.datetime64(round(1e6 * float(value)), "us")
         value = datetime.datetime.fromisoformat(value) if isinstance(value, str) else value
         if getattr(value, "tzinfo", None):
