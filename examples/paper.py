@@ -64,8 +64,9 @@ def against_svms(ax: Any, ratings: pl.DataFrame, ranks: list[int]) -> None:
     ax.plot(ranks, errors, "o-", label="FM")
     for (name, value), colour in zip(svms.items(), ("C1", "C2"), strict=True):
         ax.axhline(value, label=name, color=colour, linestyle="--")
-    ax.set(xscale="symlog", xlabel="rank", ylabel="test RMSE", title="Ratings")
+    ax.set(xscale="symlog", xlim=(-0.2, 1.3 * ranks[-1]), xlabel="rank", ylabel="test RMSE", title="Ratings")
     ax.set_xticks(ranks, list(map(str, ranks)))
+    ax.minorticks_off()
 
 
 def against_pitf(ax: Any, train: pl.DataFrame, test: pl.DataFrame, ranks: list[int]) -> None:
@@ -95,6 +96,8 @@ def linear_time(ax: Any, shapes: list[tuple[int, int]], varied: str) -> None:
         dict(zip(sizes, np.round(times, 2).tolist(), strict=True)),
     )
     ax.loglog(sizes, times, "o-", label=["FM", "double sum"])
+    ax.set_xticks(sizes, list(map(str, sizes)))
+    ax.minorticks_off()
     ax.set(xlabel=varied, ylabel="microseconds a row", title=f"Time by {varied}")
 
 
