@@ -51,7 +51,7 @@ def run(
     command = [sys.executable, "-c", program]
     whole = timed(lambda: printed.append(subprocess.check_output(command, cwd=train.parent, text=True)))
     read = re.search(r"reading problem: ([\d.]+)", printed[0])
-    passes = re.findall(r"%.* \d+ +[\d.]+ +([\d.]+)\n", printed[0])
+    passes = re.findall(r"%.* \d+ +\S+ +([\d.]+)\n", printed[0])
     return Times(float(read[1]) if read else np.nan, mean(map(float, passes)), whole.seconds)
 
 
