@@ -97,12 +97,7 @@ class Design:
         main, rows = self.rows.main, frozen(rows, np.uint32)
         batch = new_batch(len(rows), int((main.starts[rows + 1] - main.starts[rows]).sum()))
         gather(Rows(main, _NO_BLOCKS, frozen(self.rows.links[:, :0])), rows, batch)
-        count = batch.starts[-1]
-        main = Csr(
-            frozen(batch.starts, np.int64),
-            frozen(batch.features[:count]),
-            frozen(batch.values[: count * (len(main.values) > 0)]),
-        )
+        main = _as_csr(batch, valued=len(main.values) > 0)
         return replace(self, rows=Rows(main, self.rows.blocks, frozen(self.rows.links[rows])), from_rows=None)
 
     def expanded(self) -> Any:
@@ -111,8 +106,7 @@ class Design:
 
     def flattened(self) -> "Design":
         """With the blocks written out in each row."""
-        starts, features, values = self.gathered()
-        main = Csr(frozen(starts, np.int64), frozen(features[: starts[-1]]), frozen(values[: starts[-1]]))
+        main = _as_csr(self.gathered(), valued=True)
         return replace(self, rows=Rows(main, _NO_BLOCKS, frozen(self.rows.links[:, :0])), block_edges=(0,))
 
     def block_rows(self) -> "Design":
@@ -136,3 +130,9 @@ class Design:
     def census(self, order: np.ndarray) -> Census:
         counts, uses = np.zeros(self.n_features, np.uint32), np.zeros(self.block_edges[-1], np.uint32)
         return Census(counts, uses, max(count_features(self.rows, order, uses, counts) / len(order), 0.01))
+
+
+def _as_csr(batch: Batch, valued: bool) -> Csr:
+    """Without the batch's spare room, and without its values if they are all 1."""
+    count = batch.starts[-1]
+    return Csr(frozen(batch.starts, np.int64), frozen(batch.features[:count]), frozen(batch.values[: count * valued]))

@@ -8,7 +8,7 @@ from fmkit.model.model import Model
 from fmkit.model.parameters import Parameters
 from fmkit.model.structure import Structure
 
-_POWER_STEPS, _SPARE_DIRECTIONS = 2, 16
+_POWER_STEPS, _SPARE_DIRECTIONS = 4, 16
 
 
 def project(model: Model, structure: Structure) -> Model:
@@ -42,7 +42,7 @@ def _leading_factors(draws: np.ndarray, counts: np.ndarray, rank: int) -> np.nda
         return sum((draw @ (draw.T @ weighted) for draw in draws), np.zeros_like(weighted)) / len(draws)
 
     image = np.random.default_rng(0).standard_normal((len(root), rank + _SPARE_DIRECTIONS), np.float32)
-    for _ in range(_POWER_STEPS + 2):
+    for _ in range(_POWER_STEPS):
         basis = np.linalg.qr(root * image)[0]
         image = times_k(basis)
     values, vectors = np.linalg.eigh((root * basis).T.astype(np.float64) @ image)

@@ -91,8 +91,7 @@ class Engine:
         return self._directions[column]
 
     def users(self) -> np.ndarray:
-        ids = self.schema.find(self.user or "")[0].vocabulary
-        return ids.ids(np.arange(FIRST_ID, ids.size))
+        return self.schema.find(self.user or "")[0].vocabulary.all_ids()
 
     def seen_by(self, keys: dict[str, np.ndarray]) -> tuple[Any, np.ndarray] | None:
         return None if self.user is None else (self.seen, keys[self.user])

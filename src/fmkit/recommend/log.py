@@ -133,7 +133,7 @@ def _fit_catalogue(source: Source, item: str, table: Any, kinds: dict[str, str])
         }
         ids = ids.with_keys(listed.keys)
     popularity = np.log1p(np.bincount(slots, minlength=ids.size)[FIRST_ID:])
-    frame, tables = Source({item: ids.ids(np.arange(FIRST_ID, ids.size))}), None if table is None else {item: table}
+    frame, tables = Source({item: ids.all_ids()}), None if table is None else {item: table}
     return Catalogue(Schema.fit(frame, Signals(popularity, False), own, tables, keys=(item,))[0]), own
 
 

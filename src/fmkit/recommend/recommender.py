@@ -98,7 +98,7 @@ class FMRecommender(Fitted):
     @property
     def items_(self) -> np.ndarray:
         """The catalogue, in the order of `item_vectors`."""
-        return self._engine.catalogue.ids.ids(np.arange(len(self._engine.catalogue)) + FIRST_ID)
+        return self._engine.catalogue.ids.all_ids()
 
     @property
     def columns_(self) -> dict[str, str]:

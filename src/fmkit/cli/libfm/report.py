@@ -18,7 +18,6 @@ class Report:
     def __init__(self, parts: dict[str, Part], method: str, classes: bool, threads: int) -> None:
         self.parts, self.method, self.classes, self.threads = parts, method, classes, threads
         self.low, self.high = float(parts["train"].y.min()), float(parts["train"].y.max())
-        self.rows: list[dict[str, float]] = []
         self.total = self.late_total = np.zeros(len(parts["test"].y))
 
     def predict(self, model: Model, name: str) -> np.ndarray:

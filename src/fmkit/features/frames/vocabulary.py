@@ -80,6 +80,9 @@ class Vocabulary:
         keys = self.keys[slots - FIRST_ID]
         return objects([str(key) for key in keys.tolist()]) if self.as_text else keys
 
+    def all_ids(self) -> np.ndarray:
+        return self.ids(np.arange(FIRST_ID, self.size))
+
     def labels(self) -> list[str]:
         return ["(unknown)", "(missing)", *map(str, self.keys.tolist())]
 

@@ -1,7 +1,5 @@
 """BPR, WARP and sampled softmax: single steps against drawn negatives."""
 
-from typing import Any
-
 import numpy as np
 import scipy.sparse as sp
 
@@ -10,7 +8,6 @@ from fmkit.kernels import events
 from fmkit.kernels.randomness import derive_key
 from fmkit.kernels.rows import frozen
 from fmkit.kernels.tables import aligned_zeros
-from fmkit.model.model import Model
 from fmkit.solvers.choices.problem import Choices
 from fmkit.solvers.problem import Settings
 from fmkit.solvers.start import DRAW
@@ -25,7 +22,7 @@ _RUN = 16  # events are shuffled in runs, mostly of one query, whose vector then
 class EventDescent(Descent):
     slots = 0  # AdaGrad keeps one sum of squares for each feature
 
-    def __init__(self, choices: Choices, settings: Settings, model: Model | None = None, state: Any = None) -> None:
+    def __init__(self, choices: Choices, settings: Settings) -> None:
         self.choices, (self.loss, self.draws, moved) = choices, _LOSSES[settings.response.loss]
         popularity, count = choices.popularity, choices.chosen.nnz
         # An item that nobody chose is no negative: it may be new. Softmax corrects for its draws, so they can lean
@@ -60,10 +57,8 @@ class EventDescent(Descent):
         columns = choices.query_of_choice, choices.chosen.indices, choices.chosen.data.view(np.uint32)
         self.runs.reshape(-1, 3)[:count] = np.column_stack(columns)
         steps = np.arange(len(self.runs), dtype=np.uint32)
-        super().__init__(settings, census, steps, _RUN * cost, float(choices.chosen.data.max()), model, state)
+        super().__init__(settings, census, steps, _RUN * cost, float(choices.chosen.data.max()), None, None)
         self.squares = np.zeros(len(census.counts), np.float32)
-        if state:
-            self.squares[:] = state["squares"]
         if len(choices.mask_of):
             self.model.parameters.slot().factors[0, :first_item] *= choices.masks[choices.mask_of]
 
@@ -90,6 +85,3 @@ class EventDescent(Descent):
             * len(self.order)
             / choices.chosen.nnz
         )
-
-    def finish(self) -> tuple[Model, dict[str, Any]]:
-        return self.model, {"passes": self.passes, "squares": self.squares}

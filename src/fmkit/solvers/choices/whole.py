@@ -124,8 +124,8 @@ def _as_product(design: Design) -> list[Any]:
 
 
 class WholeCatalogue:
-    def __init__(self, choices: Choices, settings: Settings, model: Model | None = None, state: Any = None) -> None:
-        self.choices, self.settings, self.passes = choices, settings, state["passes"] if state else 0
+    def __init__(self, choices: Choices, settings: Settings) -> None:
+        self.choices, self.settings, self.passes = choices, settings, 0
         queries, recipe, popularity = choices.queries, settings.recipe, choices.popularity
         rows = queries.n_rows + queries.n_features + choices.items.height + choices.items.width
         require_memory(
@@ -133,7 +133,7 @@ class WholeCatalogue:
             f"The squared loss on {queries.n_rows:,} distinct queries at rank {settings.structure.rank}",
             "Use loss='softmax', which needs little more than the model, or lower the rank.",
         )
-        self.model = start_model(settings, choices.census(popularity.astype(float)), None, model)
+        self.model = start_model(settings, choices.census(popularity.astype(float)), None, None)
         table, activity = self.model.parameters.tables.factors[0], np.diff(choices.chosen.indptr)
 
         chosen, query_masses, item_masses = choices.chosen, np.sqrt(activity), (popularity > 0) * 1.0
