@@ -94,6 +94,7 @@ def _exportable(estimator: Any) -> tuple[Model, PlainWeights]:
 
 def export_libfm(estimator: Any, path: PathLike) -> None:
     """libFM's text model, for the columns of the array that was fitted, or of a frame's `encoder_`."""
+    estimator = estimator._trimmed()
     model, (intercept, coef, factors) = _exportable(estimator)
     special = isinstance(estimator._encoder, NormalisedEncoder) or model.response.loss == "ordinal"
     if special or len(coef) > 1 or not model.parameters.structure.is_plain:
@@ -105,6 +106,7 @@ def export_libfm(estimator: Any, path: PathLike) -> None:
 
 def export_onnx(estimator: Any, path: PathLike) -> Path:
     """Write the graph, and beside it the feature table, whose path is returned."""
+    estimator = estimator._trimmed()
     (model, weights), encoder = _exportable(estimator), estimator._encoder
     shift, scale, power = encoder.scaling.shift, encoder.scaling.scale, getattr(encoder, "power", None)
     if power:

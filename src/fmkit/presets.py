@@ -19,7 +19,7 @@ class _IdsOnly(FMRegressor):
     """A regressor of some id columns. The parameters that a preset lacks keep these values."""
 
     degree, field_aware, groups, columns, history, draw_budget_mb, warm_start = 2, False, None, None, None, 512, False
-    exact = False
+    l1, exact = None, False
 
 
 class MF(_IdsOnly):

@@ -16,7 +16,7 @@ def at_random(log: Any, test_share: float = 0.1, random_state: Any = None) -> tu
 
 def by_time(log: Any, time: str, test_share: float = 0.1) -> tuple[Any, Any]:
     """The latest events are the test part. Events of one moment stay together."""
-    times = ranks(Source(log, "The log"), time)
+    times = ranks(Source(log, "The log"), time)[0]
     return _divide(log, times >= max(1, np.sort(times)[-_count(len(times), test_share)]))
 
 
@@ -25,7 +25,7 @@ def last_per_user(log: Any, user: str, time: str, n: int = 1) -> tuple[Any, Any]
     if n < 1:
         raise ValueError(f"n={n!r} is not valid. Use a whole number from 1.")
     source = Source(log, "The log")
-    moments, moment = np.unique(source.codes(user) << 32 | ranks(source, time), return_inverse=True)
+    moments, moment = np.unique(source.codes(user) << 32 | ranks(source, time)[0], return_inverse=True)
     users, place = moments >> 32, np.arange(len(moments))
     late = (users.searchsorted(users, "right") - place <= n) & (place > users.searchsorted(users))
     return _divide(log, late[moment])

@@ -69,7 +69,7 @@ def test_groups_fields_and_other_labels(read):
 )
 @pytest.mark.parametrize("n_jobs", [1, 2])
 def test_a_fault_names_the_file_and_line(read, line, n_jobs, monkeypatch):
-    monkeypatch.setattr(libsvm, "_BLOCK_BYTES", 64)
+    monkeypatch.setattr(libsvm, "BLOCK_BYTES", 64)
     with pytest.raises(ValueError, match=r"data\.svm, line 32: "):
         read(CLEAN * 10 + f"\n{line}\n" + CLEAN, n_jobs=n_jobs)
 
@@ -88,7 +88,7 @@ def test_a_truncated_gzip_file_is_an_error(tmp_path):
 
 @pytest.mark.parametrize("seed", range(12))
 def test_random_matrices_survive_writing_and_agree_with_scikit_learn(seed, tmp_path, monkeypatch):
-    monkeypatch.setattr(libsvm, "_BLOCK_BYTES", 200)
+    monkeypatch.setattr(libsvm, "BLOCK_BYTES", 200)
     rng, path = np.random.default_rng(seed), tmp_path / ("data.gz" if seed % 2 else "data")
     values = rng.normal(size=(40, 30)) * 10.0 ** rng.integers(-3 * seed, 3 * seed + 1, (40, 30))
     X, y, qid = (

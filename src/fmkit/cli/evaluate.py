@@ -7,14 +7,18 @@ import polars as pl
 from sklearn.base import is_classifier
 
 import fmkit
-from fmkit.cli.data import Reader
+from fmkit.cli.data import Reader, expand
 from fmkit.cli.display import print_table
 from fmkit.estimators.targets import check_numbers, number_values
 
 
 def run(options: dict[str, Any]) -> None:
     model = fmkit.load(options["model"]).set_params(n_jobs=options["n_jobs"])
-    data: Any = Reader.from_options(options).for_model(options["data"], model, True, options["target"], options["qid"])
+    data: Any = (
+        Reader.from_options(options)
+        .for_model(model, True, options["target"], options["qid"])
+        .whole(*expand(options["data"]))
+    )
     if hasattr(model, "recommend"):
         table = pl.DataFrame(fmkit.metrics.evaluate(model, data.X, options["k"], options["exclude_seen"]))
         rows = ((name if name == "auc" else f"{name}@{options['k']}", *values) for name, *values in table.iter_rows())

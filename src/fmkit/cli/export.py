@@ -20,7 +20,7 @@ def run(options: dict[str, Any]) -> None:
                 "This is an MCMC fit, which is folded into one FM for export. To keep its accuracy, that needs rows "
                 "like those it will serve: pass --fold-on TRAINING_FILE."
             )
-        model = model.fold(X=rows and Reader().for_model(rows, model, False).X)
+        model = model.fold(X=rows and Reader().for_model(model, False).whole(rows).X)
         print("fmkit: the posterior was folded into one FM.", file=sys.stderr)
     table = fmkit.export_onnx(model, output) if kind == "onnx" else fmkit.export_libfm(model, output)
     print_table([("saved to", output), *([("feature table", table)] if table else [])])

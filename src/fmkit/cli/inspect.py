@@ -16,15 +16,26 @@ def run(options: dict[str, Any]) -> None:
 
 def summary(estimator: Any) -> list[tuple[str, Any]]:
     model = estimator._model
+    encoder = getattr(estimator, "_encoder", None)
+    spare = encoder.n_features - encoder.trimmed().n_features if encoder else 0
     rows = [("model", type(estimator).__name__)]
     if hasattr(estimator, "classes_"):
         names = [label_text(label) for label in estimator.classes_.tolist()]
         rows.append(("classes", ", ".join(names[:_CLASSES_SHOWN]) + ", …" * (len(names) > _CLASSES_SHOWN)))
+    unit = "batches" if "rows" in estimator._fit.state else "passes"
     kept = f", {model.draws} draws kept" if model.is_posterior else ""
     return [
         *rows,
-        ("solver", f"{estimator.solver_}, {model.response.loss} loss, {estimator.best_iter_} passes{kept}"),
+        ("solver", f"{estimator.solver_}, {model.response.loss} loss, {estimator.best_iter_} {unit}{kept}"),
         ("shape", model.parameters.structure.describe()),
-        ("features", f"{len(model.counts):,}, of which training saw {int((model.counts > 0).sum()):,}"),
+        ("features", f"{len(model.counts) - spare:,}, of which training saw {int((model.counts > 0).sum()):,}"),
+        *_sparsity(estimator),
         *((f"column {name}", reading) for name, reading in getattr(estimator, "columns_", {}).items()),
     ]
+
+
+def _sparsity(estimator: Any) -> list[tuple[str, str]]:
+    if estimator.solver_ != "ftrl":
+        return []
+    _, linear, factors = estimator._model.parameters.slot()
+    return [("not zero", f"{int(linear.any(axis=0).sum()):,} weights, {int(factors.any(axis=(0, 2)).sum()):,} vectors")]

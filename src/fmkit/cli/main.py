@@ -31,7 +31,13 @@ class ImportFormat(StrEnum):
     xlearn = "xlearn"
 
 
-Data = Annotated[Path, Argument(help="A CSV, TSV, Parquet, libsvm or libffm file; .gz too.", show_default=False)]
+Data = Annotated[
+    list[Path],
+    Argument(
+        help="CSV, TSV, Parquet, libsvm or libffm files; .gz, patterns and - for standard input too.",
+        show_default=False,
+    ),
+]
 ModelFile = Annotated[Path, Argument(help="A model that `fmkit train` or `.save()` wrote.", show_default=False)]
 Jobs = Annotated[int | None, Option("--n-jobs", "-j", help="Threads; all cores if not given.")]
 Target = Annotated[str | None, Option(help="The column of a table that is predicted.")]
@@ -75,7 +81,9 @@ def train(
     pair_features: Annotated[bool, Option("--pair-features", help="Learn how users choose items again.")] = False,
     weight: Annotated[str | None, Option(help="The column of a table that holds each row's weight.")] = None,
     table: Annotated[list[str] | None, Option(metavar="KEY=FILE", help="A side table, joined on its key.")] = None,
-    column: Annotated[list[str] | None, Option(metavar="NAME=KIND", help="category, number, time or set:|")] = None,
+    column: Annotated[
+        list[str] | None, Option(metavar="NAME=KIND", help="category, number, time, set:| or hash:N")
+    ] = None,
     ignore: Annotated[list[str] | None, Option(metavar="A,B,…", help="Columns to leave out.")] = None,
     history: Annotated[list[str] | None, Option(metavar="KEY,MEMBER", help="SVD++ features: user,item.")] = None,
     list_separator: Annotated[str | None, Option(help="Text columns that hold it are sets, as with A|B.")] = None,
@@ -88,14 +96,27 @@ def train(
     ] = None,
     degree: Annotated[int | None, Option(help="2 if not given; 1 is the linear model.")] = None,
     field_aware: Annotated[bool, Option("--field-aware", help="A vector for each column or libffm field.")] = False,
-    solver: Annotated[str, Option(help="auto, mcmc, als, adagrad, sgd or sgda.")] = "auto",
+    solver: Annotated[str, Option(help="auto, mcmc, als, adagrad, ftrl, sgd or sgda.")] = "auto",
     loss: Annotated[
         str, Option(help="auto, squared, ordinal, logistic, probit, hinge, softmax, warp or bpr.")
     ] = "auto",
     max_iter: Annotated[int | None, Option("--max-iter", "--epochs", help="Epochs or sweeps.")] = None,
     learning_rate: Annotated[float | None, Option(help="For adagrad and sgd; set from the data if not given.")] = None,
     l2: Annotated[float | None, Option(help="The L2 penalty; set from the data if not given.")] = None,
+    l1: Annotated[float | None, Option(help="The L1 penalty of ftrl, for a sparse model.")] = None,
     early_stopping: Annotated[bool, Option(help="Without it, exactly --max-iter passes run.")] = True,
+    stream: Annotated[
+        bool | None, Option(help="Learn from a buffer at a time; if not given, where memory is short.")
+    ] = None,
+    start_from: Annotated[Path | None, Option(help="Stream the rows into this model, with its settings.")] = None,
+    shuffle_buffer: Annotated[int | None, Option(min=1, help="Rows that a stream shuffles together; 131,072.")] = None,
+    checkpoint: Annotated[Path | None, Option(help="Where a stream keeps its progress; OUTPUT.checkpoint.")] = None,
+    checkpoint_every: Annotated[
+        float | None, Option(min=0, metavar="SECONDS", help="5 or more, by the model's size.")
+    ] = None,
+    classes: Annotated[
+        str | None, Option(metavar="A,B,…", help="All labels, if a stream's first rows lack some.")
+    ] = None,
     lock_free: Annotated[bool, Option("--lock-free", help="Threads for adagrad and sgd; not repeatable.")] = False,
     n_jobs: Jobs = None,
     random_state: Annotated[int, Option("--random-state", "--seed", help="The same seed gives the same model.")] = 0,

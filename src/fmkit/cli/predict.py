@@ -1,5 +1,6 @@
 """`fmkit predict`"""
 
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -7,27 +8,36 @@ import polars as pl
 from sklearn.base import is_classifier
 
 import fmkit
-from fmkit.cli.data import Reader
+from fmkit.cli.data import Data, Reader, expand
 from fmkit.cli.display import label_text
 from fmkit.formats.files import check_output
-from fmkit.formats.tables import write_table
+from fmkit.formats.pieces import BUFFER_ROWS, buffers
+from fmkit.formats.table_output import write_table
+from fmkit.kernels.threads import read_ahead
 
 
 def run(options: dict[str, Any]) -> None:
+    paths, reader = expand(options["data"]), Reader.from_options(options)
     if options["output"]:
-        check_output(options["output"], options["data"], options["model"])
+        check_output(options["output"], *paths, options["model"])
     model = fmkit.load(options["model"]).set_params(n_jobs=options["n_jobs"])
-    data = Reader.from_options(options).for_model(options["data"], model, False)
-    table = pl.DataFrame(predictions(model, data.X, options["labels"], options["std"]))
-    if options["append"]:
+    reading = reader.for_model(model, False)
+
+    def answer(data: Data) -> pl.DataFrame:
+        with data.naming_lines():
+            table = pl.DataFrame(predictions(model, data.X, options["labels"], options["std"]))
+        if not options["append"]:
+            return table
         if data.cells is None:
             raise ValueError("--append is for tables, and this model reads libsvm text. Leave it out.")
         if taken := set(table.columns) & set(data.cells.columns):
-            raise ValueError(
-                f"{options['data']} has a column {taken.pop()!r} already. Rename it, or leave out --append."
-            )
-        table = data.cells.hstack(table)
-    write_table(table, options["output"], header=data.cells is not None or table.width > 1)
+            raise ValueError(f"{data.places} has a column {taken.pop()!r} already. Rename it, or leave out --append.")
+        return data.cells.hstack(table)
+
+    parts = read_ahead(map(reading.join, buffers(paths, reading.pieces, BUFFER_ROWS)), reader.threads)
+    first = answer(next(parts))
+    header = first.width > 1 or hasattr(model, "columns_")
+    write_table(chain([first], map(answer, parts)), options["output"], header)
 
 
 def predictions(model: Any, X: Any, labels: bool, std: bool) -> dict[str, Any]:

@@ -7,7 +7,7 @@ import polars as pl
 import fmkit
 from fmkit.cli.data import Reader
 from fmkit.formats.files import check_output
-from fmkit.formats.tables import write_table
+from fmkit.formats.table_output import write_table
 
 
 def run(options: dict[str, Any]) -> None:
@@ -18,12 +18,12 @@ def run(options: dict[str, Any]) -> None:
         raise ValueError(f"{options['model']} is no recommender. Train one with --rank-column, or use `fmkit predict`.")
     engine, candidates = model._engine, None
     if options["queries"]:
-        queries = reader.for_schemas(options["queries"], [engine.schema]).X
+        queries = reader.for_schemas([engine.schema]).whole(options["queries"]).X
     elif engine.user:
         queries = options["user"] or engine.users()
     else:
         raise ValueError(f"This model has no user column. Give a table of queries with {engine.schema.names}.")
     if options["candidates"]:
-        candidates = reader.for_schemas(options["candidates"], [engine.catalogue.schema]).X
+        candidates = reader.for_schemas([engine.catalogue.schema]).whole(options["candidates"]).X
     lists = model.recommend(queries, options["k"], options["exclude_seen"], candidates)
-    write_table(pl.DataFrame(lists), options["output"])
+    write_table([pl.DataFrame(lists)], options["output"])

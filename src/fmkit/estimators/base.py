@@ -1,5 +1,6 @@
 """What the regressor, the classifier and the ranker share: parameters, reading X, and the fitted model."""
 
+from copy import copy
 from dataclasses import replace
 from typing import Any, Self
 
@@ -16,7 +17,8 @@ from fmkit.features.design import Design
 from fmkit.features.frames.schema import Schema
 from fmkit.features.normalised import NormalisedEncoder
 from fmkit.kernels.rows import NO_VALUES
-from fmkit.model.model import Response
+from fmkit.model.growth import moved
+from fmkit.model.model import Model, Response
 from fmkit.model.plain import plain_weights
 from fmkit.model.structure import FIELD_AWARE, Structure
 from fmkit.solvers import catalog
@@ -42,6 +44,7 @@ class BaseFM(Fitted, Insight):
         max_iter: int | None = None,
         learning_rate: float | None = None,
         l2: float | tuple[float, float] | None = None,
+        l1: float | None = None,
         early_stopping: bool = True,
         groups: Any = None,
         columns: dict[str, str] | None = None,
@@ -65,24 +68,41 @@ class BaseFM(Fitted, Insight):
     ) -> Fit:
         """`unit` is the mean weight that the sample's rows had."""
         structure, previous = self._structure(encoder), self._previous
-        able = catalog.allowed(self._kind, structure, self.loss, self.solver)
+        able = catalog.allowed(self._kind, structure, self.loss, self._asked_solver)
+        if previous and (previous.model.response.loss, previous.solver) in able:
+            able = [(previous.model.response.loss, previous.solver)]
         loss, solver = catalog.choose(able, structure, response.outputs, sample.design)
         if previous:
-            _check_continuation(previous, structure, solver, loss)
-        l2 = None
-        if self.l2 is not None:  # restated for weights of mean 1 and a standardised target
+            check_continuation(previous, structure, solver, loss)
+        seed = previous.seed if previous else self._new_seed()
+        settings = self._settings(encoder, structure, replace(response, loss=loss), solver, seed, unit)
+        result = fit(sample, settings, bool(self.early_stopping), validation, previous, self.verbose)
+        return replace(result, state=result.state | {"unit": unit})
+
+    @property
+    def _asked_solver(self) -> str:
+        return "ftrl" if self.l1 is not None and self.solver == "auto" else self.solver
+
+    def _settings(
+        self, encoder: Encoder, structure: Structure, response: Response, solver: str, seed: int, unit: float
+    ) -> Settings:
+        """Penalties are restated for weights of mean 1 and a standardised target."""
+        l1, l2 = Settings.l1 if self.l1 is None else self.l1 / unit / response.scale, None
+        if self.l2 is not None:
             linear, factors = np.broadcast_to(self.l2, 2) / unit
             l2 = float(linear), float(factors) / response.scale
-        seed = previous.seed if previous else self._new_seed()
-        settings = Settings(
-            structure, replace(response, loss=loss), seed, self._threads, self.learning_rate, l2, self.lock_free
+        values = (
+            self._threads,
+            self.learning_rate,
+            l2,
+            self.lock_free,
+            l1,
+            1e6 * self.draw_budget_mb,
+            self.max_iter or 0,
         )
-        settings = replace(settings, draw_budget=1e6 * self.draw_budget_mb, passes=self.max_iter or 0, solver=solver)
-        return fit(
-            sample, self._restricted(settings, encoder), bool(self.early_stopping), validation, previous, self.verbose
-        )
+        return self._restricted(Settings(structure, response, seed, *values, solver=solver), encoder)
 
-    def _read_training(self, X: Any, y: Any, tables: Any) -> tuple[Encoder, Design, np.ndarray]:
+    def _read_training(self, X: Any, y: Any, tables: Any, growing: bool = False) -> tuple[Encoder, Design, np.ndarray]:
         """The encoder, the design and the checked targets."""
         if self._previous:
             encoder = self._schema.with_tables(tables) if tables else self._encoder
@@ -92,7 +112,7 @@ class BaseFM(Fitted, Insight):
             return encoder, design, self._check_targets(y, design.n_rows, "y")
         source, y, ignored = take_target(X, y)
         y = self._check_targets(y, source.n_rows, "y")
-        return *fit_schema(self, source, y, is_classifier(self), tables, ignored, self._only_ids()), y
+        return *fit_schema(self, source, y, is_classifier(self), tables, ignored, self._only_ids(), growing), y
 
     def _only_ids(self) -> tuple[str, ...]:
         """For a preset, the columns that it reads."""
@@ -107,6 +127,8 @@ class BaseFM(Fitted, Insight):
         check_parameters(self, solver=("auto", *catalog.SOLVERS), loss=catalog.losses_of(self._kind))
         if self.solver == "sgda" and self.l2 is not None:
             raise ValueError("solver='sgda' learns its own penalties. Leave l2 unset, or use solver='sgd'.")
+        if self.l1 is not None and self._asked_solver != "ftrl":
+            raise ValueError(f"l1 needs solver='ftrl', not {self.solver!r}. Use that, or leave l1 unset.")
         if self.field_aware and self.degree != 2:
             raise ValueError(f"field_aware=True needs degree=2, not degree={self.degree}.")
 
@@ -133,10 +155,32 @@ class BaseFM(Fitted, Insight):
         self._keep(result)
         for stale in ("_folded", "_averages", "feature_names_in_"):
             self.__dict__.pop(stale, None)
-        self.n_features_in_ = getattr(encoder, "n_columns", encoder.n_features)
         if isinstance(encoder, Schema):
             self.n_features_in_, self.feature_names_in_ = len(encoder.names), np.array(encoder.names, object)
+        else:
+            self.n_features_in_ = getattr(encoder, "n_columns", encoder.n_features)
         return self
+
+    def _moved(self, model: Model, encoder: Encoder) -> Model:
+        """A model of this estimator's features, for an encoder that has more or fewer."""
+        old, new, structure = self._encoder.spans(), encoder.spans(), model.parameters.structure
+        if structure.fields is not None:
+            structure = replace(structure, fields=self._structure(encoder).fields)
+        if encoder.n_features != model.parameters.n_features or any(
+            a[0] != b[0] for a, b in zip(old, new, strict=True)
+        ):
+            return moved(model, old, new, encoder.n_features, structure)
+        return (
+            model
+            if structure.fields is None
+            else replace(model, parameters=replace(model.parameters, structure=structure))
+        )
+
+    def _trimmed(self) -> Self:
+        model, encoder = self._model, self._encoder.trimmed()
+        if encoder is self._encoder:
+            return self
+        return copy(self)._adopt(encoder, replace(self._fit, model=self._moved(model, encoder)), self._classes)
 
     def _inputs(self, X: Any) -> tuple[Design, int]:
         """The arguments of the model's scoring methods."""
@@ -152,7 +196,9 @@ class BaseFM(Fitted, Insight):
     @property
     def encoder_(self) -> FrameEncoder:
         """For a model of a dataframe: its encoding, whose features `coef_` and `factors_` describe."""
-        return FrameEncoder(columns=self.columns, history=self.history, n_jobs=self.n_jobs)._adopt(self._schema)
+        return FrameEncoder(columns=self.columns, history=self.history, n_jobs=self.n_jobs)._adopt(
+            self._schema.trimmed()
+        )
 
     @property
     def columns_(self) -> dict[str, str]:
@@ -170,7 +216,8 @@ class BaseFM(Fitted, Insight):
             raise AttributeError(
                 f"This model normalises each row, as xLearn did, so no {name}_ fits the plain formula."
             )
-        values = getattr(plain_weights(self._model, self._encoder.scaling), name)
+        shown = self._trimmed()
+        values = getattr(plain_weights(shown._model, shown._encoder.scaling), name)
         values = [each[0] if len(each) == 1 else each for each in (values if name == "factors" else [values])]
         return values[0] if len(values) == 1 else values
 
@@ -195,6 +242,8 @@ class BaseFM(Fitted, Insight):
         With X, such as the training rows, it is also fitted to this model's predictions on them. Classifiers
         and the ordinal loss need that to stay close to the posterior, and degrees above 2 cannot do without.
         """
+        if (trimmed := self._trimmed()) is not self:
+            return trimmed.fold(rank, X)
         model = self._model
         folded = clone(self).set_params(rank=self.rank if rank is None else rank)
         if model.is_posterior:  # going on from a folded posterior means ALS, since the chain does not come along
@@ -204,8 +253,9 @@ class BaseFM(Fitted, Insight):
         settings = self._restricted(
             Settings(folded._structure(self._encoder), model.response, 0, self._threads), self._encoder
         )
-        model = fold(model, settings, design)
-        result = replace(self._fit, solver=solver, model=model, state={"passes": self.best_iter_})
+        model = replace(fold(model, settings, design), counts=model.counts.copy())
+        state = {"passes": self.best_iter_, "unit": self._fit.state.get("unit", 1.0)}
+        result = replace(self._fit, solver=solver, model=model, state=state, history=list(self.history_))
         return folded._adopt(self._encoder, result, self._classes)
 
     def _content(self) -> dict[str, Any]:
@@ -223,21 +273,24 @@ class BaseFM(Fitted, Insight):
         return tags
 
 
-def weighted_sample(design: Design, targets: np.ndarray, weights: np.ndarray | None) -> tuple[Sample, float]:
-    """The rows that have weight, their weights brought to mean 1, and the mean that they had."""
-    if weights is None:
+def weighted_sample(
+    design: Design, targets: np.ndarray, weights: Any, unit: float | None = None
+) -> tuple[Sample, float]:
+    """The rows that have weight, with their weights divided by `unit`, and that unit: their mean if it is not given."""
+    if weights is None and unit in (None, 1):
         return Sample(design, design.all_rows(), targets, NO_VALUES), 1.0
+    weights = np.ones(design.n_rows) if weights is None else weights
     order = np.flatnonzero(weights).astype(np.uint32)
     if len(order) == 0:
         raise ValueError("All sample weights are zero. Give at least one row a positive weight.")
-    unit = float(weights[order].mean())
+    unit = unit or float(weights[order].mean())
     return Sample(design, order, targets, (weights / unit).astype(np.float32)), unit
 
 
-def _check_continuation(previous: Fit, structure: Structure, solver: str, loss: str) -> None:
+def check_continuation(previous: Fit, structure: Structure, solver: str, loss: str) -> None:
     model = previous.model
     if (structure, solver, loss) != (model.parameters.structure, previous.solver, model.response.loss):
         raise ValueError(
-            f"warm_start goes on from a model ({model.parameters.structure.describe()}) with solver "
-            f"{previous.solver!r} and loss {model.response.loss!r}. Keep those, or set warm_start=False."
+            f"Training goes on from a model ({model.parameters.structure.describe()}) with solver "
+            f"{previous.solver!r} and loss {model.response.loss!r}. Keep those, or fit without warm_start."
         )

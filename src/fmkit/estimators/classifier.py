@@ -1,6 +1,6 @@
 """FMClassifier."""
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy import special
@@ -8,8 +8,8 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.metaestimators import available_if
 
+from fmkit.estimators.incremental import IncrementalFM, learns_online
 from fmkit.estimators.parameters import keep_parameters
-from fmkit.estimators.pointwise import PointwiseFM
 from fmkit.estimators.targets import check_column, number_values
 from fmkit.features.design import Design
 from fmkit.model.model import Response
@@ -21,7 +21,7 @@ def _has_probabilities(estimator: "FMClassifier") -> bool:
     return True
 
 
-class FMClassifier(ClassifierMixin, PointwiseFM):
+class FMClassifier(ClassifierMixin, IncrementalFM):
     """A factorization machine for two or more classes, with labels of any kind.
 
     `loss` is "logistic" or "probit" (both multinomial for several classes) or "hinge" (each against the rest).
@@ -41,6 +41,7 @@ class FMClassifier(ClassifierMixin, PointwiseFM):
         max_iter: int | None = None,
         learning_rate: float | None = None,
         l2: float | tuple[float, float] | None = None,
+        l1: float | None = None,
         early_stopping: bool = True,
         groups: Any = None,
         columns: dict[str, str] | None = None,
@@ -61,18 +62,38 @@ class FMClassifier(ClassifierMixin, PointwiseFM):
         assert self._model and self._classes is not None
         return self._classes
 
+    @available_if(learns_online)
+    def partial_fit(
+        self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None, *, tables: Any = None
+    ) -> Self:
+        """One pass over further rows, going on from any earlier `fit` or `partial_fit`. A frame may bring new ids.
+
+        The first call needs `classes` unless its y has them all.
+        """
+        if isinstance(self.class_weight, str):
+            raise ValueError(
+                "class_weight='balanced' needs all rows at once. Give a dict with a weight for each class."
+            )
+        classes = None if classes is None else np.unique(self._check_targets(classes, len(classes), "classes"))
+        if classes is not None and hasattr(self, "_fit") and not np.array_equal(classes, self.classes_):
+            raise ValueError(
+                f"classes={classes.tolist()} differs from the model's, {self.classes_.tolist()}. Keep those."
+            )
+        return self._learn(X, y, sample_weight, tables, classes)
+
     def _check_targets(self, y: Any, rows: int, name: str) -> np.ndarray:
         y = check_column(y, rows, name)
         if y.dtype == object and len({isinstance(label, str) for label in y}) > 1:
             raise ValueError(f"Unknown label type: {name} mixes text and numbers. Make its labels all of one kind.")
         return y
 
-    def _weigh(self, y: np.ndarray, weights: np.ndarray | None) -> np.ndarray | None:
+    def _weigh(self, y: np.ndarray, weights: np.ndarray | None, known: Any = None) -> np.ndarray | None:
         if self.class_weight is None:
             return weights
-        classes, numbers = np.unique(y, return_inverse=True)
+        classes = np.unique(y) if known is None else known
+        numbers = number_values(y, classes, "y").astype(np.intp)
         if isinstance(self.class_weight, str) and self.class_weight == "balanced":
-            totals = np.bincount(numbers, weights)
+            totals = np.bincount(numbers, weights, len(classes))
             per_class = np.divide(totals.mean(), totals, out=np.zeros(len(totals)), where=totals > 0)
         else:
             per_class = compute_class_weight(self.class_weight, classes=classes, y=y)
@@ -83,7 +104,10 @@ class FMClassifier(ClassifierMixin, PointwiseFM):
     def _describe(self, y: np.ndarray, weights: np.ndarray | None) -> tuple[Response, np.ndarray]:
         classes = np.unique(y)
         if len(classes) < 2:
-            raise ValueError(f"y has only one class, {classes.tolist()[0]!r}. A classifier needs rows of at least two.")
+            raise ValueError(
+                f"y has only one class, {classes.tolist()[0]!r}. A classifier needs rows of at least two, or for "
+                "partial_fit, the list of `classes`."
+            )
         # Half-star ratings can be classes, but fractions that hardly repeat are a quantity.
         if y.dtype.kind == "f" and (classes % 1).any() and len(classes) > min(20, len(y) / 3):
             raise ValueError(f"Unknown label type: y is continuous, with {len(classes)} values. Use FMRegressor.")

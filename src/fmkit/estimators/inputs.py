@@ -59,9 +59,10 @@ def fit_schema(
     tables: Any,
     ignored: list[str],
     only: tuple[str, ...] = (),
+    growing: bool = False,
 ) -> tuple[Schema, Design]:
     signals = None if target is None else Signals(target, classes)
     kinds = by_name(estimator.columns, "columns") | dict.fromkeys(ignored, "target")
     if only:
         source = source.only([*only, *ignored])
-    return Schema.fit(source, signals, kinds, tables, estimator.history, only, thread_count(estimator.n_jobs))
+    return Schema.fit(source, signals, kinds, tables, estimator.history, only, thread_count(estimator.n_jobs), growing)

@@ -9,9 +9,9 @@ import numpy as np
 
 from fmkit.features.design import Design
 from fmkit.features.frames.cells import objects
+from fmkit.features.frames.lookup import FIRST_ID
 from fmkit.features.frames.schema import Schema
 from fmkit.features.frames.sources import make_frame
-from fmkit.features.frames.vocabulary import FIRST_ID
 from fmkit.model import explanation
 from fmkit.model.model import Model
 from fmkit.model.parameters import Parameters

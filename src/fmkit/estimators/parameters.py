@@ -29,6 +29,7 @@ _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
     "max_iter": (lambda value: value is None or within(Integral, 1)(value), "1 or more, or None"),
     "learning_rate": (lambda value: value is None or within(Real, 1e-30)(value), "a positive number, or None"),
     "l2": (lambda value: value is None or _penalty(value), "a number from 0, a pair, or None"),
+    "l1": (lambda value: value is None or within(Real, 0)(value), "a number from 0, or None"),
     "draw_budget_mb": (within(Real, 1e-30), "a positive number"),
     "early_stopping": _FLAG,
     "warm_start": _FLAG,

@@ -38,7 +38,8 @@ class PointwiseFM(BaseFM):
             validation = weighted_sample(held_out, targets, self._weigh(y_val, None))[0]
         return self._adopt(encoder, self._train(encoder, sample, validation, response, unit), classes)
 
-    def _weigh(self, y: np.ndarray, weights: np.ndarray | None) -> np.ndarray | None:
+    def _weigh(self, y: np.ndarray, weights: np.ndarray | None, known: Any = None) -> np.ndarray | None:
+        """`known` are the classes, if y may lack some."""
         return weights
 
     def _describe(self, y: np.ndarray, weights: np.ndarray | None) -> tuple[Response, np.ndarray | None]:

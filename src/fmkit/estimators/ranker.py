@@ -7,8 +7,9 @@ import numpy as np
 from fmkit.estimators.base import BaseFM, weighted_sample
 from fmkit.estimators.targets import check_numbers, check_weights
 from fmkit.features.design import Design
+from fmkit.features.frames.lookup import MISSING
 from fmkit.features.frames.sources import Source, is_frame
-from fmkit.features.frames.vocabulary import MISSING, Vocabulary
+from fmkit.features.frames.vocabulary import Vocabulary
 from fmkit.kernels.rows import NO_VALUES
 from fmkit.model.model import Response
 from fmkit.solvers.pairwise import Pairs

@@ -1,19 +1,19 @@
 """FMRegressor."""
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.utils.metaestimators import available_if
 
-from fmkit.estimators.pointwise import PointwiseFM
+from fmkit.estimators.incremental import IncrementalFM, learns_online
 from fmkit.estimators.targets import check_numbers, number_values
 from fmkit.model.model import Response
 
 MAX_LEVELS = 100
 
 
-class FMRegressor(RegressorMixin, PointwiseFM):
+class FMRegressor(RegressorMixin, IncrementalFM):
     """A factorization machine for numbers, such as ratings.
 
     `loss` is "squared" (which "auto" means) or "ordinal", an ordered probit that predicts the expected rating.
@@ -23,7 +23,15 @@ class FMRegressor(RegressorMixin, PointwiseFM):
     _kind = "FMRegressor"
 
     def _check_targets(self, y: Any, rows: int, name: str) -> np.ndarray:
-        return check_numbers(y, rows, name)
+        y = check_numbers(y, rows, name)
+        if np.abs(y).max() > 1e150:
+            raise ValueError(f"{name} is too large to square in row {np.abs(y).argmax()}. Take its logarithm.")
+        return y
+
+    @available_if(learns_online)
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None, *, tables: Any = None) -> Self:
+        """One pass over further rows, going on from any earlier `fit` or `partial_fit`. A frame may bring new ids."""
+        return self._learn(X, y, sample_weight, tables)
 
     def _describe(self, y: np.ndarray, weights: np.ndarray | None) -> tuple[Response, None]:
         if self.loss == "ordinal":
@@ -33,13 +41,9 @@ class FMRegressor(RegressorMixin, PointwiseFM):
                     f"loss='ordinal' takes 2 to {MAX_LEVELS} distinct ratings, not {len(levels)}. Use loss='squared'."
                 )
             return Response("ordinal", levels=levels), None
-        if np.abs(y).max() > 1e150:
-            raise ValueError(f"y is too large to square in row {np.abs(y).argmax()}. Take its logarithm.")
         weights = weights if weights is not None and weights.any() else None
         shift = float(np.average(y, weights=weights))
-        scale = float(np.sqrt(np.average((y - shift) ** 2, weights=weights)))
-        # A constant target leaves nothing to learn, and a tiny scale keeps a sampler's noise out of the predictions.
-        return Response("squared", 1, shift, scale or 1e-9 * (abs(shift) or 1.0)), None
+        return Response.standardising(shift, float(np.sqrt(np.average((y - shift) ** 2, weights=weights)))), None
 
     def _encode(self, y: np.ndarray, response: Response, classes: None, name: str) -> np.ndarray:
         if response.loss == "ordinal":

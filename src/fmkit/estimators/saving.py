@@ -37,6 +37,10 @@ class Fitted(BaseEstimator):
         self._fit, self.solver_, self.history_ = result, result.solver, result.history
         self.n_iter_, self.best_iter_ = len(result.history), result.best_iter
 
+    def _trimmed(self) -> Self:
+        """Without the spare features that `partial_fit` keeps for new ids."""
+        return self
+
     def _content(self) -> dict[str, Any]:
         """What the subclass saves beside the fit."""
         raise NotImplementedError
@@ -46,13 +50,13 @@ class Fitted(BaseEstimator):
 
     def save(self, path: PathLike) -> None:
         """Write the model file, which `fmkit.load` opens. An existing file is replaced only on success."""
-        model, settings = self._model.state(), self.get_params(deep=False)
+        saved, settings = self._trimmed(), self.get_params(deep=False)
         if not isinstance(self.random_state, Integral):
             settings["random_state"] = None
         # A user's own subclass is saved as the class that it extends.
         name = next(kind.__name__ for kind in type(self).__mro__ if kind.__module__.startswith("fmkit."))
         content = {"estimator": name, "fmkit": __version__, "settings": settings}
-        write_model(path, content | self._content() | vars(self._fit) | {"model": model})
+        write_model(path, content | saved._content() | vars(saved._fit) | {"model": saved._model.state()})
 
     @classmethod
     def _from_content(cls, content: dict[str, Any]) -> Self:

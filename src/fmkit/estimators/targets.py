@@ -32,9 +32,20 @@ def check_numbers(values: Any, rows: int, name: str) -> np.ndarray:
     column = check_column(values, rows, name)
     try:
         numbers = column.astype(np.float64, copy=False)
-    except (ValueError, TypeError) as error:
-        raise ValueError(f"{name} must hold numbers: {error}. To predict labels, use a classifier.") from None
+    except (ValueError, TypeError):
+        row = next(row for row, value in enumerate(column) if not _is_number(value))
+        raise ValueError(
+            f"{name} must hold numbers, but has {str(column[row])!r} in row {row}. To predict labels, use a classifier."
+        ) from None
     return numbers if column.dtype.kind in "fiub" else check_column(numbers, rows, name)
+
+
+def _is_number(value: Any) -> bool:
+    try:
+        np.array([value], object).astype(np.float64)
+    except (ValueError, TypeError):
+        return False
+    return True
 
 
 def check_weights(weights: Any, rows: int, name: str = "sample_weight") -> np.ndarray | None:
@@ -61,6 +72,6 @@ def number_values(values: np.ndarray, known: np.ndarray, name: str) -> np.ndarra
         row = int(np.argmax(unknown))
         raise ValueError(
             f"{name} has {values[row : row + 1].tolist()[0]!r} in row {row}, which training did not have "
-            f"(it had {known[:10].tolist()}). Drop the row, or train afresh on all labels."
+            f"(it had {known[:10].tolist()}). Drop the row, or train afresh with all the classes."
         )
     return numbers.astype(np.float32)

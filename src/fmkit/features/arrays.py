@@ -1,6 +1,6 @@
 """The encoder for the paper's X: a matrix whose columns are the features."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ class ArrayEncoder:
     n_features: int
     scaling: Scaling
     groups: np.ndarray | None
+    spare: int = field(default=0, kw_only=True)  # of the features, for the larger indices that a stream may bring
 
     library = "polars"  # of the frames that describe the model
 
@@ -43,13 +44,36 @@ class ArrayEncoder:
         return encoder, encoder._design(parts, indexes)
 
     def design(self, X: Any, name: str = "X", threads: int = 1) -> Design:
+        return self._design(*self._checked(X, name))
+
+    def grow(self, X: Any, counts: np.ndarray) -> tuple["ArrayEncoder", Design]:
+        """With a scale for the columns that X is the first to use, `counts` being the rows that each had before."""
+        parts, indexes = self._checked(X, "X")
+        encoder = replace(self, scaling=self.scaling.with_new_columns(parts[0], counts))
+        return encoder, encoder._design(parts, indexes)
+
+    def resized(self, width: int, spare: int) -> "ArrayEncoder":
+        def fitted(values: Any, fill: int) -> Any:
+            return np.pad(values[:width], (0, width + spare - len(values[:width])), constant_values=fill)
+
+        scaling, groups = self.scaling, None if self.groups is None else fitted(self.groups, 0)
+        scaling = Scaling(fitted(scaling.shift, 0), fitted(scaling.scale, 1)) if len(scaling.scale) else scaling
+        return ArrayEncoder(width + spare, scaling, groups, spare=spare)
+
+    def trimmed(self) -> "ArrayEncoder":
+        return self.resized(self.n_features - self.spare, 0) if self.spare else self
+
+    def spans(self) -> list[tuple[int, int]]:
+        return [(0, self.n_features - self.spare)]
+
+    def _checked(self, X: Any, name: str) -> tuple[list[Matrix], list[np.ndarray]]:
         parts, indexes = check_parts(X, name)
         if (width := sum(part.width for part in parts)) != self.n_features:
             raise ValueError(
                 f"{name} has {width} features, but fmkit is expecting {self.n_features} features as input. Build it "
                 f"with the columns used in fit; read_libsvm(path, n_features={self.n_features}) does that for a file."
             )
-        return self._design(parts, indexes)
+        return parts, indexes
 
     def _design(self, parts: list[Matrix], indexes: list[np.ndarray]) -> Design:
         scaled, start = [], 0

@@ -131,6 +131,13 @@ class Design:
         counts, uses = np.zeros(self.n_features, np.uint32), np.zeros(self.block_edges[-1], np.uint32)
         return Census(counts, uses, max(count_features(self.rows, order, uses, counts) / len(order), 0.01))
 
+    def features_in(self, sample_rows: np.ndarray, census: Census) -> np.ndarray:
+        """Those that the census of these rows counted, at a cost that follows the rows if they are few."""
+        if 64 * len(sample_rows) * self.longest > self.n_features:
+            return np.flatnonzero(census.counts > 0)
+        batch = self.gathered(sample_rows)
+        return np.unique(batch.features[: batch.starts[-1]]).astype(np.int64)
+
 
 def _as_csr(batch: Batch, valued: bool) -> Csr:
     """Without the batch's spare room, and without its values if they are all 1."""

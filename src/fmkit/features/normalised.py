@@ -33,6 +33,9 @@ class NormalisedEncoder(ArrayEncoder):
         X.resize(matrix.height, self.n_columns)
         return super().design(sp.hstack([sp.diags_array(r**power) @ X for power in (0.5, self.power)], "csr"), name)
 
+    def grow(self, X: Any, counts: np.ndarray) -> tuple[ArrayEncoder, Design]:
+        return self, self.design(X)
+
     def terms(self) -> tuple[list[str], np.ndarray]:
         names, columns = super().terms()
         return (names, columns) if self.groups is not None else (names[: self.n_columns], columns % self.n_columns)

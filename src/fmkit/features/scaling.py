@@ -48,6 +48,19 @@ class Scaling:
         shift[present[shifted]], scale[present[scaled]] = (share * mean)[shifted], size[scaled]
         return cls(shift, scale)
 
+    def with_new_columns(self, matrix: Matrix, counts: np.ndarray) -> "Scaling":
+        """With a scale for the large columns among those whose `counts` are 0. They are sparse, so need no shift."""
+        csr = matrix.csr
+        new = np.flatnonzero(counts[csr.features] == 0) if len(csr.values) else np.zeros(0, int)
+        if not (np.abs(csr.values[new]) > 2).any():
+            return self
+        columns, which = np.unique(csr.features[new], return_inverse=True)
+        sizes = np.sqrt(np.bincount(which, csr.values[new].clip(-1e38, 1e38).astype(float) ** 2) / np.bincount(which))
+        shift, scale = self.columns(len(counts))
+        scale = scale.copy()
+        scale[columns[sizes > 2]] = sizes[sizes > 2]
+        return Scaling(shift, scale)
+
     def columns(self, width: int) -> tuple[np.ndarray, np.ndarray]:
         """Shift and scale, written out."""
         return (self.shift, self.scale) if len(self.scale) else (np.zeros(width), np.ones(width))

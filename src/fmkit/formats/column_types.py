@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import polars as pl
 
-from fmkit.formats.files import PathLike
+from fmkit.formats.pieces import Places
 
 _MISSING = ["na", "n/a", "#n/a", "nan", "null", "none", "?", "-", "\\n"]  # in a column that is not text
 # No zero in front: "007" is an id. No bare exponent: "12e4" is a hexadecimal id.
@@ -23,7 +23,7 @@ def is_whole(column: pl.Series) -> bool:
     return bool(column.str.contains(_WHOLE).all())
 
 
-def typed(column: pl.Series, path: PathLike, decimal: str | None, date_format: str | None, is_id: bool) -> pl.Series:
+def typed(column: pl.Series, places: Places, decimal: str | None, date_format: str | None, is_id: bool) -> pl.Series:
     """ISO dates, and whole numbers too long for 64 bits, stay text, which the encoder reads."""
     if is_id:
         return column
@@ -40,7 +40,7 @@ def typed(column: pl.Series, path: PathLike, decimal: str | None, date_format: s
     def fault(good: pl.Series, cells: pl.Series, remedy: str) -> ValueError:
         row = int((cells.is_not_null() & ~good.fill_null(False)).arg_max() or 0)
         keep = f"or keep the column as text with --column '{column.name}=category'"
-        return ValueError(f"{path}, column {column.name!r}, data row {row + 1}: {column[row]!r} {remedy}, {keep}.")
+        return ValueError(f"{places(row)}, column {column.name!r}: {column[row]!r} {remedy}, {keep}.")
 
     if mostly("^(?i:true|false)$") and without_gaps().str.contains("^(?i:true|false)$").all():
         return without_gaps().str.to_lowercase() == "true"

@@ -5,9 +5,10 @@ from typing import Any
 
 from fmkit.features.frames.assembly import first_features
 from fmkit.features.frames.columns import Column
-from fmkit.features.frames.parts import Ordered
+from fmkit.features.frames.lookup import FIRST_ID, MISSING, UNKNOWN
+from fmkit.features.frames.parts import Ordered, Sets
 from fmkit.features.frames.schema import Schema
-from fmkit.features.frames.vocabulary import FIRST_ID, MISSING, UNKNOWN, Vocabulary
+from fmkit.features.frames.vocabulary import Buckets, Vocabulary
 from fmkit.features.matrix import all_values
 from fmkit.kernels.encoding import FIRST_KNOT, NO_NUMBER, TREND
 
@@ -29,6 +30,8 @@ def feature_table(schema: Schema) -> dict[str, Any]:
 
 def _by_id(ids: Vocabulary, per_slot: Any) -> dict[str, Any]:
     """Ids are written as text, since JSON's numbers cannot hold them all."""
+    if isinstance(ids, Buckets):
+        return {"buckets": ids.count, "first_bucket": per_slot[FIRST_ID], "missing": per_slot[MISSING]}
     known = dict(zip(map(str, ids.keys.tolist()), per_slot[FIRST_ID:], strict=True))
     return {"ids": known, "unknown": per_slot[UNKNOWN], "missing": per_slot[MISSING]}
 
@@ -42,5 +45,5 @@ def _part(column: Column, view: str, part: Any, first: int) -> dict[str, Any]:
             | {"type": "number", "trend": first + TREND, "missing": first + NO_NUMBER, "first_knot": first + FIRST_KNOT}
             | scaling
         )
-    kind = {"type": "set", "separator": column.separator} if column.kind == "set" else {"type": "id"}
+    kind = {"type": "set", "separator": column.separator} if isinstance(part, Sets) else {"type": "id"}
     return described | kind | _by_id(part.vocabulary, range(first, first + part.vocabulary.size))

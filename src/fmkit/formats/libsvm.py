@@ -3,23 +3,19 @@
 import codecs
 import re
 import threading
-import zlib
-from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import Future
 from dataclasses import dataclass
-from gzip import BadGzipFile
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
 from fmkit.features.matrix import all_values, check_matrix
-from fmkit.formats.files import PathLike, open_input, open_output
+from fmkit.formats.files import PathLike, open_input, open_output, shown
+from fmkit.formats.pieces import BLOCK_BYTES, START, Mark, Piece, Places, after
 from fmkit.kernels import libsvm
-from fmkit.kernels.threads import pool, split, thread_count
+from fmkit.kernels.threads import map_ahead, split, thread_count
 
-_BLOCK_BYTES = 1 << 20
 _PROBLEMS = {
     libsvm.BAD_ENTRY: "is not an entry. Write index:value or field:index:value, with whole numbers from 0",
     libsvm.BAD_VALUE: "has no finite number as its value. Use a decimal point, and leave missing values out",
@@ -60,53 +56,37 @@ def read_libsvm(path: PathLike, n_features: int | None = None, *, n_jobs: int | 
     """
     if n_features is not None and not 0 <= n_features <= libsvm.MAX_FEATURES:
         raise ValueError(f"n_features={n_features} must lie between 0 and {libsvm.MAX_FEATURES:,}.")
-    blocks = list(_parse_blocks(path, n_features, thread_count(n_jobs)))
-    if not any(len(block.labels) for block in blocks):
-        raise ValueError(f"{path} has no rows. Each line should read: label index:value index:value …")
-    return _join(path, blocks, n_features)
+    return join_libsvm(list(libsvm_pieces(path, START, BLOCK_BYTES, n_features, thread_count(n_jobs))), n_features)
 
 
-def _read_lines(path: PathLike) -> Iterator[bytes]:
-    """Blocks of whole lines, each ending in a newline."""
+def _read_lines(path: PathLike, size: int) -> Iterator[bytes]:
+    """Blocks of whole lines, each ending in a newline. There is at least one."""
     with open_input(path) as stream:
-        try:
-            text = stream.read(_BLOCK_BYTES).removeprefix(codecs.BOM_UTF8)
-            if b"\0" in text[:100]:
-                raise ValueError(f"{path}, line 1: this is UTF-16 or binary data. Save it as plain UTF-8 text.")
-            while text:
-                text += stream.readline()
-                yield text if text.endswith(b"\n") else text + b"\n"
-                text = stream.read(_BLOCK_BYTES)
-        except (BadGzipFile, EOFError, zlib.error) as error:
-            raise ValueError(f"{path} is not a whole gzip file ({error}). Copy or compress it again.") from None
+        text = stream.read(size).removeprefix(codecs.BOM_UTF8) or b"\n"
+        if b"\0" in text[:100]:
+            raise ValueError(f"{shown(path)}, line 1: this is UTF-16 or binary data. Save it as plain UTF-8 text.")
+        while text:
+            text += stream.readline()
+            yield text if text.endswith(b"\n") else text + b"\n"
+            text = stream.read(size)
 
 
-def _parse_blocks(path: PathLike, n_features: int | None, threads: int) -> Iterator[_Block]:
-    """Blocks in order, with line numbers counted from the start of the file. Reading runs ahead of the caller."""
-    scratch, pending, first_line = threading.local(), deque[Future[_Block]](), 1
-    width = -1 if n_features is None else int(n_features)
-
-    def parsed() -> Iterator[_Block]:
-        for text in _read_lines(path):
-            if threads == 1:
-                yield _parse(text, width, scratch)
-                continue
-            pending.append(pool().submit(_parse, text, width, scratch))
-            if len(pending) > threads:
-                yield pending.popleft().result()
-        yield from (future.result() for future in pending)
-
-    for block in parsed():
+def libsvm_pieces(path: PathLike, start: Mark, size: int, n_features: int | None, threads: int) -> Iterator[Piece]:
+    scratch, line, width = threading.local(), start.line, -1 if n_features is None else int(n_features)
+    texts = after(start, path, _read_lines(path, size), bytes)
+    for block, length, end in map_ahead(
+        lambda each: (_parse(each[0], width, scratch), len(each[0]), each[1]), texts, threads
+    ):
         if block.fault:
-            raise ValueError(f"{path}, line {first_line + block.line_count}: {block.fault}.")
-        yield block._replace(lines=block.lines + first_line)
-        first_line += block.line_count
+            raise ValueError(f"{shown(path)}, line {line + block.line_count}: {block.fault}.")
+        yield Piece(path, block, block.lines + line, length, end._replace(line=line + block.line_count))
+        line += block.line_count
 
 
 def _parse(text: bytes, width: int, scratch: threading.local) -> _Block:
     # A row takes at least two bytes and an entry four. Reusing the space spares a page fault per 4 KB.
     if len(text) > getattr(scratch, "size", 0):
-        scratch.size = len(text) + _BLOCK_BYTES // 4
+        scratch.size = len(text) * 5 // 4
         rows, entries = scratch.size // 2 + 1, scratch.size // 4 + 1
         per_entry = np.empty(entries, np.int32), np.empty(entries, np.int32), np.empty(entries)
         scratch.space = libsvm.Parsed(np.empty(rows), np.empty((rows, 5), np.int64), *per_entry)
@@ -134,41 +114,45 @@ def _parse(text: bytes, width: int, scratch: threading.local) -> _Block:
     )
 
 
-def _join(path: PathLike, blocks: list[_Block], n_features: int | None) -> LibsvmData:
+def join_libsvm(pieces: list[Piece], n_features: int | None) -> LibsvmData:
+    blocks, places = [piece.content for piece in pieces], Places.of(pieces)
+
     def joined(name: str) -> np.ndarray:
         return np.concatenate([getattr(block, name) for block in blocks])
 
-    features, lines, qid = joined("features"), joined("lines"), joined("qid")
+    features, qid = joined("features"), joined("qid")
+    if len(qid) == 0:
+        raise ValueError(f"{places} has no rows. Each line should read: label index:value index:value …")
     width = int(features.max(initial=-1)) + 1 if n_features is None else n_features
-    starts = np.zeros(len(lines) + 1, np.int32 if len(features) < 2**31 else np.int64)
+    starts = np.zeros(len(qid) + 1, np.int32 if len(features) < 2**31 else np.int64)
     np.cumsum(joined("lengths"), out=starts[1:])
-    X = sp.csr_array((joined("values"), features, starts), shape=(len(lines), width))
+    X = sp.csr_array((joined("values"), features, starts), shape=(len(qid), width))
 
     has_qid = qid != libsvm.NO_QID
     if has_qid.any() and not has_qid.all():
-        raise ValueError(f"{path}, line {lines[np.argmin(has_qid)]}: no qid, though other lines have one. Add it.")
+        raise ValueError(f"{places(int(np.argmin(has_qid)))}: no qid, though other lines have one. Add it.")
     fields = None
     for block in reversed(blocks):  # where hashing has put an index in several fields, the first one stands
         if block.fields is not None:
             fields = np.zeros(width, np.int32) if fields is None else fields
             fields[block.features[::-1]] = np.maximum(block.fields[::-1], 0)
-    y = _labels(path, joined("labels"), [text for block in blocks for text in block.texts], lines)
+    y = _labels(places, joined("labels"), [text for block in blocks for text in block.texts])
     return LibsvmData(X, y, qid if has_qid.any() else None, fields)
 
 
-def _labels(path: PathLike, numbers: np.ndarray, texts: list[str], lines: np.ndarray) -> np.ndarray | None:
+def _labels(places: Places, numbers: np.ndarray, texts: list[str]) -> np.ndarray | None:
     if not texts:
         return numbers
     if len(texts) == len(numbers) and not any(texts):
         return None
-    lines = lines[np.isnan(numbers)]
+    rows = np.flatnonzero(np.isnan(numbers))
     if "" in texts:
-        raise ValueError(f"{path}, line {lines[texts.index('')]}: no label, though other lines have one. Add it.")
+        raise ValueError(f"{places(rows[texts.index('')])}: no label, though other lines have one. Add it.")
     # Text that starts like a number, such as 1,5 or nan, is a broken number rather than the name of a class.
     for text in texts[:1] if len(texts) < len(numbers) else dict.fromkeys(texts):
         if len(texts) < len(numbers) or re.match(r"[-+.]?\d|[-+]?(nan|inf)$|.*\ufffd", text, re.IGNORECASE):
             raise ValueError(
-                f"{path}, line {lines[texts.index(text)]}: the label {text[:60]!r} is not a finite number. "
+                f"{places(rows[texts.index(text)])}: the label {text[:60]!r} is not a finite number. "
                 "Make all labels numbers with a decimal point, or all of them words in UTF-8."
             )
     return np.array(texts)

@@ -44,17 +44,18 @@ def update_row(
     linear, factors, bias = tables.linear[head], tables.factors[head], tables.bias
     width, penalties = structure.lanes(), 1 + rule.slots()
     if bias[head, penalties] >= 0:
-        rule.update(bias, head, 0, 1, bias[head, 0], g + bias[head, penalties] * bias[head, 0])
+        rule.for_bias().update(bias, head, 0, 1, bias[head, 0], g + bias[head, penalties] * bias[head, 0])
     for p in steps(start, stop):
         j, x, ahead = batch.features[p], batch.values[p], batch.features[p + LOOKAHEAD] * factors.shape[1]
         w, linear_penalty, factor_penalty = linear[j, 0], linear[j, penalties], linear[j, penalties + 1]
         if linear_penalty >= 0:
             rule.update(linear, j, 0, 1, w, g * x + linear_penalty * w)
+        step = rule.for_factors(linear, j)
         for lane in steps(0, width, LANES):
             rule.prefetch_state(factors, ahead + lane, width)
             v = load(factors, j, lane)
             gradient = structure.backward(j, x, lane, v, memo, head) * (g * x) + v * factor_penalty
-            rule.update(factors, j, lane, width, v, gradient)
+            step.update(factors, j, lane, width, v, gradient)
 
 
 @kernel

@@ -13,16 +13,23 @@ from fmkit.kernels.vector import prefetch
 TREND, NO_NUMBER, FIRST_KNOT = range(3)  # the slots of an ordered column
 
 
+@inline
+def _place(keys: np.ndarray, i: int, table: np.ndarray, distinct: np.ndarray) -> int:
+    """Where keys[i] is, or would go, in a table of 2^n places that each hold 0, or 1 + a position in `distinct`."""
+    mask = len(table) - 1
+    if mask > 1 << 15:
+        prefetch(table, subkey(keys[min(i + 16, len(keys) - 1)], 0) & mask)
+    place = subkey(keys[i], 0) & mask
+    while table[place] and distinct[table[place] - 1] != keys[i]:
+        place = (place + 1) & mask
+    return place
+
+
 @kernel
-def factorize(keys: np.ndarray, table: np.ndarray, codes: np.ndarray, distinct: np.ndarray) -> int:
-    """Number the keys in order of appearance, in a zeroed table of 2^n places. Returns how many, or −1 if too many."""
-    mask, count, last = len(table) - 1, 0, len(keys) - 1
+def factorize(keys: np.ndarray, table: np.ndarray, codes: np.ndarray, distinct: np.ndarray, count: int) -> int:
+    """Number the keys in order of appearance, after the table's `count`. Returns the new count, or −1 if too many."""
     for i in range(len(keys)):
-        if count > 4096:
-            prefetch(table, subkey(keys[min(i + 16, last)], 0) & mask)
-        place = subkey(keys[i], 0) & mask
-        while table[place] and distinct[table[place] - 1] != keys[i]:
-            place = (place + 1) & mask
+        place = _place(keys, i, table, distinct)
         if not table[place]:
             if count == len(distinct):
                 return -1
@@ -31,6 +38,16 @@ def factorize(keys: np.ndarray, table: np.ndarray, codes: np.ndarray, distinct: 
             table[place] = count
         codes[i] = table[place] - 1
     return count
+
+
+@kernel
+def look_up(
+    keys: np.ndarray, table: np.ndarray, distinct: np.ndarray, first: int, stop: int, slots: np.ndarray
+) -> None:
+    """first + the number that `factorize` gave each key, or 0 if it gave none or that reaches `stop`."""
+    for i in range(len(keys)):
+        number = np.int64(table[_place(keys, i, table, distinct)]) - 1
+        slots[i] = first + number if 0 <= number < stop - first else 0
 
 
 @kernel

@@ -16,7 +16,7 @@ from fmkit.kernels.special import exp, f32, log
 from fmkit.kernels.tables import Tables
 from fmkit.kernels.vector import LANES, Vector, lane_sum, load, prefetch, splat, store
 
-BPR, WARP, SOFTMAX = range(3)
+BPR, WARP, SOFTMAX, SQUARED = range(4)
 QUERY, PULL, FIRST_ITEM = range(3)  # rows of the memo: the query's vector, the gradient on it, the items' vectors
 TOGETHER, _TRIES = 8, 8
 
@@ -31,6 +31,7 @@ class Events(NamedTuple):
     marks: np.ndarray  # 2^n bits, set at least for each (row, item) of `chosen`
     masks: np.ndarray  # per mask, 1 in the lanes that a query feature may use
     mask_of: np.ndarray  # per query feature; empty if all lanes are free and items have a bias
+    negative_weights: np.ndarray  # per query, for the squared loss, under which items have no bias
 
 
 class Scratch(NamedTuple):
@@ -145,12 +146,20 @@ def _score(
 
 
 @inline
-def _slopes(events: Events, loss: int, drawn: np.ndarray, count: int, scores: np.ndarray) -> float:
+def _slopes(events: Events, loss: int, query: int, drawn: np.ndarray, count: int, scores: np.ndarray) -> float:
     """Replace the scores with ∂loss/∂s, and return the loss.
 
     BPR: ln(1 + e^{s' − s}). WARP, after n draws from N items: (1 + s' − s)·ln(1 + N/n)/ln(1 + N).
     Softmax: ln Σ e^{s' − ln share'} − (s − ln share), over the chosen item and the draws.
+    Squared: (s − 1)² + the query's weight of negatives × the mean of s'², whose slopes are halved.
     """
+    if loss == SQUARED:
+        pull, cost = events.negative_weights[query] / f32(count - 1), (scores[0] - f32(1)) ** 2
+        scores[0] -= f32(1)
+        for c in steps(1, count):
+            cost += pull * scores[c] * scores[c]
+            scores[c] *= pull
+        return cost
     margin, size = scores[0] - scores[1], f32(len(events.log_shares))
     if loss == BPR:
         g = slope(LOGISTIC, margin, f32(1), 0, 1, f32(0))
@@ -230,7 +239,7 @@ def _update(
         for p in steps(start, stop):
             j, g = items.features[p], weight * slopes[c] * value_at(items, p)
             step = _move(rule, squares, factors, j, g, memo, QUERY, size, linear[j, 2])
-            if len(events.mask_of) == 0:
+            if len(events.mask_of) == 0 and len(events.negative_weights) == 0:
                 step.update(linear, j, 0, 0, linear[j, 0], g + linear[j, 1] * linear[j, 0])
 
 
@@ -275,7 +284,7 @@ def descend_events(
                 _fetch(factors, batch.features[batch.starts[ahead]])
                 for n in steps(0, draws):
                     prefetch(events.marks, _mark(events, events.owners[queries[done + ahead]], drawn[ahead, n]) >> 3)
-                    if n < 2 or loss == SOFTMAX:
+                    if n < 2 or loss >= SOFTMAX:
                         _fetch(factors, items.features[items.starts[drawn[ahead, n]]])
                 _embed(batch, start, stop, factors, memo, QUERY)
                 row = events.owners[queries[done + r]]
@@ -284,7 +293,8 @@ def descend_events(
                 )
             for r in steps(first, last):
                 if counts[r - first] > 1:
-                    total += weights[done + r] * _slopes(events, loss, drawn[r], counts[r - first], scores[r - first])
+                    cost = _slopes(events, loss, queries[done + r], drawn[r], counts[r - first], scores[r - first])
+                    total += weights[done + r] * cost
             for r in steps(first, last):
                 if counts[r - first] > 1 and weights[done + r]:
                     taking_part, weight = drawn[r, : counts[r - first]], weights[done + r]

@@ -62,6 +62,7 @@ def apply_pending(rule: Any, linear: np.ndarray, factors: np.ndarray, pending: P
         pending.places[pending.entries[k, 1]] = 0
         w, factor_penalty = linear[j, 0], times * linear[j, penalties + 1]
         rule.update(linear, j, 0, 1, w, pending.linear[k] + times * linear[j, penalties] * w)
+        step = rule.for_factors(linear, j)
         for lane in steps(0, width, LANES):
             v = load(factors, j, lane)
-            rule.update(factors, j, lane, width, v, load(pending.factors, k, lane) + v * factor_penalty)
+            step.update(factors, j, lane, width, v, load(pending.factors, k, lane) + v * factor_penalty)

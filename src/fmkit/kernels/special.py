@@ -75,7 +75,7 @@ def _polynomial(typing: Any, x: Any, coefficients: Any) -> Any:
 
 
 @inline
-def clip(x: Any, low: float, high: float) -> Any:
+def clip(x: Any, low: Any, high: Any) -> Any:
     """x limited to [low, high]; NaN stays NaN."""
     return if_less(x, low, low, if_less(high, x, high, x))
 

@@ -2,10 +2,12 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import cache
+from itertools import islice
 from numbers import Integral
 from typing import Any, TypeVar
 
@@ -58,6 +60,42 @@ def run_together(work: Callable[[Any], T], parts: Sequence[Any]) -> list[T]:
     finally:
         wait(others)  # even on Ctrl-C: no kernel may go on writing behind the caller's back
     return [first, *(other.result() for other in others)]
+
+
+def map_ahead(work: Callable[[Any], T], items: Iterable[Any], threads: int) -> Iterator[T]:
+    """`map`, with the work on the next `threads` items under way on other threads."""
+    if threads == 1:
+        yield from map(work, items)
+        return
+    pending = deque[Future[T]]()
+    for item in items:
+        pending.append(pool().submit(work, item))
+        if len(pending) > threads:
+            yield pending.popleft().result()
+    while pending:
+        yield pending.popleft().result()
+
+
+def read_ahead(items: Iterator[T], threads: int) -> Iterator[T]:
+    """The items, of which the next is made on another thread while the caller works on this one."""
+    if threads == 1:
+        yield from items
+        return
+
+    def make(coming: Future[list[T]]) -> None:
+        try:
+            coming.set_result(list(islice(items, 1)))
+        except BaseException as error:
+            coming.set_exception(error)
+
+    made: list[T] = []
+    while True:
+        coming = Future[list[T]]()
+        # Not on the pool, whose threads are joined at exit: this one may wait for a pipe for ever.
+        threading.Thread(target=make, args=(coming,), daemon=True).start()
+        yield from made
+        if not (made := coming.result()):
+            return
 
 
 def split(start: int, stop: int, parts: int) -> list[slice]:

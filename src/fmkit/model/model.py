@@ -25,6 +25,11 @@ class Response:
     scale: float = 1.0
     levels: np.ndarray = field(default_factory=lambda: np.zeros(0))  # the ratings of the ordinal loss
 
+    @classmethod
+    def standardising(cls, mean: float, std: float) -> "Response":
+        """For a constant target, a tiny scale keeps a sampler's noise out of the predictions."""
+        return cls("squared", 1, mean, std or 1e-9 * (abs(mean) or 1.0))
+
 
 @dataclass(frozen=True)
 class Model:

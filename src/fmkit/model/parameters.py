@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from fmkit.features.memory import require_memory
 from fmkit.kernels.tables import Tables, aligned_zeros
 from fmkit.model.structure import Structure
 
@@ -48,6 +49,21 @@ class Parameters:
 
     def heads_at(self, numbers: np.ndarray) -> "Parameters":
         return replace(self, tables=Tables(*(table[numbers] for table in self.tables)))
+
+    def take(self, features: np.ndarray) -> "Parameters":
+        """A copy of the bias and of these features, state included."""
+        fields = self.structure.fields
+        structure = self.structure if fields is None else replace(self.structure, fields=fields[features])
+        taken = Parameters.zeros(structure, self.heads, len(features), self.slots)
+        taken.tables.bias[:] = self.tables.bias
+        for target, table in zip(taken.tables[1:], self.tables[1:], strict=True):
+            table.take(features, axis=1, out=target, mode="clip")
+        return taken
+
+    def put(self, features: np.ndarray, taken: "Parameters") -> None:
+        """The reverse of `take`."""
+        bias, linear, factors = self.tables
+        bias[:], linear[:, features], factors[:, features] = taken.tables
 
     def select(self, features: np.ndarray, more: "Parameters") -> "Parameters":
         """The weights of the given features, followed by all the features of `more`."""
@@ -104,6 +120,14 @@ class Parameters:
     def __reduce__(self) -> tuple[Any, ...]:
         # Through `from_state`, unpickled tables are aligned and writable again.
         return Parameters.from_state, (self.state(),)
+
+
+def require_room(structure: Structure, heads: int, n_features: int, slots: int | None) -> None:
+    require_memory(
+        Parameters.size(structure, heads, n_features, slots),
+        f"A model of {n_features:,} features with {structure.width:,} factors each",
+        "Lower the rank, hash the largest columns, or number the features in use from 0, without gaps.",
+    )
 
 
 def _columns(structure: Structure, slots: int | None) -> tuple[int, int]:

@@ -8,9 +8,10 @@ import numpy as np
 import scipy.sparse as sp
 
 from fmkit.features.design import Design
+from fmkit.features.frames.lookup import FIRST_ID
 from fmkit.features.frames.schema import Schema
 from fmkit.features.frames.sources import Source
-from fmkit.features.frames.vocabulary import FIRST_ID, Vocabulary
+from fmkit.features.frames.vocabulary import Vocabulary
 from fmkit.features.matrix import Matrix, to_scipy
 from fmkit.kernels.rows import Csr, frozen
 from fmkit.model.model import Model

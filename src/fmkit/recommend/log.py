@@ -9,12 +9,14 @@ import scipy.sparse as sp
 from fmkit.estimators.targets import check_weights
 from fmkit.features.design import Design
 from fmkit.features.frames.cells import distinct_integers
+from fmkit.features.frames.growth import grow, with_keys
 from fmkit.features.frames.kinds import infer_kind
+from fmkit.features.frames.lookup import FIRST_ID, MISSING
 from fmkit.features.frames.order import Signals
 from fmkit.features.frames.relations import open_table
 from fmkit.features.frames.schema import Schema, by_name
 from fmkit.features.frames.sources import Source, is_frame
-from fmkit.features.frames.vocabulary import FIRST_ID, MISSING, Vocabulary
+from fmkit.features.frames.vocabulary import Vocabulary
 from fmkit.features.matrix import Matrix, check_matrix
 from fmkit.kernels.encoding import hash_rows
 from fmkit.recommend.plan import Plan
@@ -24,17 +26,29 @@ from fmkit.recommend.plan import Plan
 class Events:
     """One entry per event. Items are numbered by their place in the catalogue, all other ids by their slot."""
 
-    design: Design  # the query's own features
+    design: Any  # the query's own features; None for events of earlier batches
     item: np.ndarray
     weight: np.ndarray
     keys: dict[str, np.ndarray]  # the user, and the other columns that histories or pair features are kept for
     time: np.ndarray | None  # the rank of the `order` column
     query: np.ndarray  # events with the same features and time share a number
+    clock: Any = None  # the distinct values of the `order` column
 
     def take(self, rows: np.ndarray) -> "Events":
         keys = {name: slots[rows] for name, slots in self.keys.items()}
         time = None if self.time is None else self.time[rows]
-        return Events(self.design.take(rows), self.item[rows], self.weight[rows], keys, time, self.query[rows])
+        return Events(
+            self.design.take(rows), self.item[rows], self.weight[rows], keys, time, self.query[rows], self.clock
+        )
+
+    def after(self, earlier: "Events") -> "Events":
+        """Both, without their features."""
+        time, clock = None, None
+        if self.clock is not None:
+            clock, time = np.unique(np.append(earlier.clock[earlier.time], self.clock[self.time]), return_inverse=True)
+        keys = {name: np.append(earlier.keys[name], slots) for name, slots in self.keys.items()}
+        item, query = np.append(earlier.item, self.item), np.append(earlier.query, self.query + earlier.query.max() + 1)
+        return Events(None, item, np.zeros(0), keys, time, query, clock)
 
     def counts(self, rows: np.ndarray, shape: tuple[int, int], values: np.ndarray | None = None) -> Any:
         """A CSR array with the sum of `values`, or the number of events, at (row, item)."""
@@ -74,8 +88,19 @@ class Catalogue:
         return check_matrix(self.schema.design({self.name: self.ids.keys}).expanded())
 
 
-def read_log(plan: Plan, log: Any, weights: Any, tables: Any, threads: int) -> tuple[Schema, Catalogue, Events]:
-    """The queries' schema, without any features that derive from the chosen items; the catalogue; the events."""
+def read_log(
+    plan: Plan,
+    log: Any,
+    weights: Any,
+    tables: Any,
+    threads: int,
+    growing: bool = False,
+    known: tuple[Schema, Catalogue] | None = None,
+) -> tuple[Schema, Catalogue, Events]:
+    """The queries' schema, without any features that derive from the chosen items; the catalogue; the events.
+
+    The first two are those that are `known`, if any, with the log's new ids.
+    """
     item, user, order = plan.item, plan.user, plan.order
     source, tables, kinds = Source(log, "The log"), by_name(tables, "tables"), by_name(plan.columns, "columns")
     source.require(*filter(None, (item, user, order)))
@@ -83,7 +108,7 @@ def read_log(plan: Plan, log: Any, weights: Any, tables: Any, threads: int) -> t
         raise ValueError("The log is empty. It needs a row for each event.")
     not_context = [item, order, weights if isinstance(weights, str) else getattr(weights, "name", None)]
     weights = event_weights(source, weights)
-    catalogue, item_kinds = _fit_catalogue(source, item, tables.pop(item, None), kinds)
+    catalogue, item_kinds = _fit_catalogue(source, item, tables.pop(item, None), kinds, known[1] if known else None)
     chosen = catalogue.numbers(source)
 
     history = plan.history
@@ -102,11 +127,15 @@ def read_log(plan: Plan, log: Any, weights: Any, tables: Any, threads: int) -> t
         raise ValueError(f"The log has only {source.names}. It needs a user or some context to recommend for.")
     kinds = {name: kind for name, kind in kinds.items() if name not in (*item_kinds, *not_context)}
     history = [pair for pair in history if pair[1] != item]
-    schema, design = Schema.fit(source.only(context), Signals(chosen, True), kinds, tables, history, keys, threads)
+    if known:
+        schema, design = grow(known[0].with_tables(tables), source, threads, spare=False)
+    else:
+        signals = Signals(chosen, True)
+        schema, design = Schema.fit(source.only(context), signals, kinds, tables, history, keys, threads, growing)
 
     slots = {key: schema.find(key)[0].vocabulary.row_slots(source.scalars(key)) for key in keys}
-    time = None if order is None else ranks(source, order)
-    events = Events(design, chosen, weights, slots, time, number_queries(design, time))
+    time, clock = (None, None) if order is None else ranks(source, order)
+    events = Events(design, chosen, weights, slots, time, number_queries(design, time), clock)
     return schema, catalogue, events if weights.all() else events.take(np.flatnonzero(weights))
 
 
@@ -118,7 +147,9 @@ def event_weights(source: Source, weights: Any) -> np.ndarray:
     return np.ones(source.n_rows, np.float32) if weights is None else weights / weights[weights > 0].mean()
 
 
-def _fit_catalogue(source: Source, item: str, table: Any, kinds: dict[str, str]) -> tuple[Catalogue, dict[str, str]]:
+def _fit_catalogue(
+    source: Source, item: str, table: Any, kinds: dict[str, str], known: Catalogue | None
+) -> tuple[Catalogue, dict[str, str]]:
     """Also returns the entries of `kinds` that belong to the items' table."""
     cells = source.scalars(item).factorized()
     ids = Vocabulary.fit(cells)
@@ -132,24 +163,24 @@ def _fit_catalogue(source: Source, item: str, table: Any, kinds: dict[str, str])
             label: kinds[label] for name in table_source.names for label in (name, f"{item}.{name}") if label in kinds
         }
         ids = ids.with_keys(listed.keys)
+    if known:
+        schema = with_keys(known.schema, [{"": ids.keys}], spare=False)
+        return Catalogue(schema if table is None else schema.with_tables({item: table})), own
     popularity = np.log1p(np.bincount(slots, minlength=ids.size)[FIRST_ID:])
     frame, tables = Source({item: ids.all_ids()}), None if table is None else {item: table}
     return Catalogue(Schema.fit(frame, Signals(popularity, False), own, tables, keys=(item,))[0]), own
 
 
-def ranks(source: Source, column: str) -> np.ndarray:
-    """The place of each row's number or time among the column's distinct ones."""
+def ranks(source: Source, column: str) -> tuple[np.ndarray, np.ndarray]:
+    """The place of each row's number or time among the column's distinct ones, and those as numbers."""
     cells = source.scalars(column).factorized()
-    values = (
-        cells.instants()
-        if infer_kind(cells) == "time"
-        else cells.values
-        if cells.values.dtype.kind == "i"
-        else cells.numbers()
-    )
+    values = cells.values
+    if values.dtype.kind != "i":
+        values = cells.instants() if infer_kind(cells) == "time" else cells.numbers()
     if (missing := values != values).any():
         raise cells.fault(int(missing.argmax()), "cannot be put in order. Give each event its time or number")
-    return cells.per_row(np.unique(values, return_inverse=True)[1])
+    clock, places = np.unique(values.view(np.int64) if values.dtype.kind == "M" else values, return_inverse=True)
+    return cells.per_row(places), clock
 
 
 def number_queries(design: Design, *more: np.ndarray | None) -> np.ndarray:

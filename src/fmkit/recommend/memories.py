@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fmkit.features.frames.columns import Column
+from fmkit.features.frames.lookup import FIRST_ID
 from fmkit.features.frames.relations import Relation, member_column, member_sets
-from fmkit.features.frames.vocabulary import FIRST_ID
 from fmkit.features.matrix import Matrix
 from fmkit.kernels.rows import frozen
 from fmkit.recommend.log import Events

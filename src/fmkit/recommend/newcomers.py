@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from fmkit.features.frames.lookup import FIRST_ID
 from fmkit.features.frames.sources import Source
-from fmkit.features.frames.vocabulary import FIRST_ID, Vocabulary
+from fmkit.features.frames.vocabulary import Vocabulary
 from fmkit.kernels.threads import one_blas_thread
 from fmkit.recommend.engine import Engine, Queries
 

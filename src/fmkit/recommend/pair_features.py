@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 from scipy import optimize
 
-from fmkit.features.frames.vocabulary import FIRST_ID
+from fmkit.features.frames.lookup import FIRST_ID
 from fmkit.kernels.threads import one_blas_thread
 from fmkit.recommend.log import Events
 

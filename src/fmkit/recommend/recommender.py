@@ -7,14 +7,16 @@ from typing import Any, Self
 
 import numpy as np
 
+from fmkit.estimators.base import check_continuation
 from fmkit.estimators.parameters import check_parameters, keep_parameters
 from fmkit.estimators.saving import Fitted
+from fmkit.features.frames.lookup import FIRST_ID
 from fmkit.features.frames.schema import check_history
 from fmkit.features.frames.sources import Source, is_frame, make_frame
-from fmkit.features.frames.vocabulary import FIRST_ID
 from fmkit.model.model import Response
 from fmkit.model.structure import TWO_SIDED, Structure
 from fmkit.recommend.engine import Engine, Queries
+from fmkit.recommend.further import learn_further
 from fmkit.recommend.log import read_log
 from fmkit.recommend.newcomers import with_events
 from fmkit.recommend.plan import Plan
@@ -69,7 +71,14 @@ class FMRecommender(Fitted):
 
         `tables` maps key columns to side tables. The items of the ranked column's table can all be recommended.
         """
-        check_parameters(self, loss=catalog.losses_of("FMRecommender"), solver=("auto", "als", *catalog.STOCHASTIC))
+        return self._train(log, sample_weight, tables, growing=False)
+
+    def partial_fit(self, log: Any, sample_weight: Any = None, *, tables: Any = None) -> Self:
+        """Learn from further events, which may bring new ids. On a new estimator, this fits the first batch."""
+        return self._train(log, sample_weight, tables, growing=True)
+
+    def _train(self, log: Any, sample_weight: Any, tables: Any, growing: bool) -> Self:
+        check_parameters(self, loss=catalog.losses_of("FMRecommender"), solver=("auto", "als", *catalog.SAMPLING))
         plan, threads = self._plan(), self._threads
         structure = Structure((int(self.rank) * plan.rank_multiple,))
         # Rotating the factors, as the squared loss does, would mix an exact model's shares of them.
@@ -77,12 +86,15 @@ class FMRecommender(Fitted):
             "FMRecommender", replace(structure, pairing=TWO_SIDED) if plan.lanes else structure, self.loss, self.solver
         )
         losses = [] if self.loss == self.solver == "auto" and not plan.lanes else [able[0][0]]
-        schema, catalogue, events = read_log(plan, log, sample_weight, tables, threads)
         l2: Any = None if self.l2 is None else tuple(np.broadcast_to(self.l2, 2).astype(float).tolist())
         settings = Settings(
             structure, Response("auto"), self._new_seed(), threads, self.learning_rate, l2, self.lock_free
         )
         settings = replace(settings, passes=self.max_iter or 0, solver="sgd" if self.solver == "sgd" else "adagrad")
+        if growing and hasattr(self, "_fit"):
+            check_continuation(self._fit, structure, self.solver_, self.loss_ if self.loss == "auto" else self.loss)
+            return self._adopt(*learn_further(self._engine, self._fit, plan, settings, log, sample_weight, tables))
+        schema, catalogue, events = read_log(plan, log, sample_weight, tables, threads, growing)
         task = Task(plan, schema, catalogue, threads)
         return self._adopt(*fit_engine(task, events, settings, losses, bool(self.early_stopping), self.verbose))
 

@@ -22,7 +22,7 @@ from fmkit.solvers.start import SPLIT
 
 # Where the search starts for each loss. A sampled loss's penalty is per occurrence.
 STARTS = {
-    "squared": Recipe(0, 0, 0.03, 0, 0.09, 1, negatives=12),
+    "squared": Recipe(0.04, 0.01, 0.03, 0, 0.09, 1, negatives=12),
     "softmax": Recipe(0.25, 0.01, 0.1, 1, 0.012, 1),
     "warp": Recipe(0.12, 0.01, 0.1, 1, 0.02, 1),
     "bpr": Recipe(0.12, 0.01, 0.1, 1, 0.004, 1),
@@ -88,6 +88,7 @@ def fit_engine(
         run = train(solver, passes, progress)
     engine = whole.engine(solver.current(), pair_weights)
     state = {"penalty": chosen.recipe.factors, "negatives": chosen.recipe.negatives}
+    state |= solver.finish()[1] | whole.state(pair_weights)
     return engine, Fit(chosen.solver, engine.model, state, settings.seed, 0, history or run.history, passes, passes)
 
 

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from fmkit.features.frames.lookup import FIRST_ID
 from fmkit.features.frames.schema import Schema
-from fmkit.features.frames.vocabulary import FIRST_ID
 from fmkit.model.model import Model
 from fmkit.model.structure import Structure
 from fmkit.model.unseen import fill_unseen
@@ -37,17 +37,27 @@ class Task:
 
 
 class Training:
-    def __init__(self, task: Task, events: Events, structure: Structure) -> None:
-        self.task, self.events, schema, item = task, events, task.schema, task.catalogue.schema.columns[0]
-        built = [memories.history(schema.find(key)[0], item, events) for key in task.plan.history_keys]
+    """Given the engine of earlier batches, and their `past` events if the plan needs them, it learns from new ones."""
+
+    def __init__(
+        self,
+        task: Task,
+        events: Events,
+        structure: Structure,
+        earlier: Engine | None = None,
+        past: Events | None = None,
+    ) -> None:
+        self.task, schema, item = task, task.schema, task.catalogue.schema.columns[0]
+        self.events = whole = events.after(past) if past else events
+        built = [memories.history(schema.find(key)[0], item, whole) for key in task.plan.history_keys]
         if task.plan.previous_basket and task.plan.user:
-            built.append(memories.previous_basket(schema.find(task.plan.user)[0], item, events))
+            built.append(memories.previous_basket(schema.find(task.plan.user)[0], item, whole))
         self.memories, self.schema = (
             [each.serving for each in built],
             replace(schema, relations=schema.relations + [m.serving for m in built]),
         )
         blocks = [replace(each.serving, block=each.training) for each in built]
-        design = schema.extended(events.design, blocks, [each.links for each in built])
+        design = schema.extended(events.design, blocks, [each.links[-len(events.item) :] for each in built])
         query = number_queries(design)
         first = firsts(query)
         chosen = events.counts(query, (len(first), len(task.catalogue)), events.weight)
@@ -69,27 +79,52 @@ class Training:
         if task.plan.user:
             self.seen = events.counts(events.keys[task.plan.user], task.shape(task.plan.user), events.weight)
             self.seen = _without_placeholders(self.seen)
-        self.pair_tables = {key: pair_features.pair_table(events, key, task.shape(key)) for key in task.plan.pair_keys}
+        self.popularity = np.bincount(events.item, minlength=len(task.catalogue))
+        if earlier:
+            before, seen = (
+                np.pad(earlier.popularity, (0, len(self.popularity) - len(earlier.popularity))),
+                earlier.seen.copy(),
+            )
+            seen.resize(self.seen.shape)
+            self.choices, self.popularity, self.seen = (
+                replace(self.choices, earlier=before),
+                self.popularity + before,
+                self.seen + seen,
+            )
+        self.pair_tables = {key: pair_features.pair_table(whole, key, task.shape(key)) for key in task.plan.pair_keys}
 
     def guess_pair_weights(self) -> np.ndarray:
         """For a log too small to hold any events out."""
         return np.concatenate([np.eye(table.size)[pair_features.ROOT_SHARE] for table in self.pair_tables.values()])
 
+    def _pair_terms(self, pair_weights: np.ndarray | None) -> tuple[dict[str, Any], np.ndarray]:
+        """The bonuses by key, and what each item's bias gains."""
+        bonuses, gains = {}, np.zeros(len(self.task.catalogue), np.float32)
+        for number, (key, table) in enumerate(self.pair_tables.items() if pair_weights is not None else ()):
+            bonuses[key], gain = table.weighted(np.reshape(pair_weights, (len(self.pair_tables), -1))[number])  # type: ignore[arg-type]
+            gains += gain
+        return bonuses, gains
+
     def engine(self, model: Model, pair_weights: np.ndarray | None = None) -> Engine:
-        task, bonuses = self.task, {}
+        task, (bonuses, gains) = self.task, self._pair_terms(pair_weights)
         model = replace(model, parameters=model.parameters.copy())
         fill_unseen(
             model, np.concatenate([self.schema.groups, task.catalogue.schema.groups + self.schema.groups.max() + 1])
         )
-        if pair_weights is not None:
-            biases = model.parameters.tables.linear[0, self.schema.n_features + FIRST_ID :, 0][: len(task.catalogue)]
-            for (key, table), weights in zip(
-                self.pair_tables.items(), np.split(pair_weights, len(self.pair_tables)), strict=True
-            ):
-                bonuses[key], gains = table.weighted(weights)
-                biases += gains
-        popularity = np.bincount(self.events.item, minlength=len(task.catalogue))
-        return Engine(self.schema, task.catalogue, task.plan.user, model, popularity, self.seen, bonuses)
+        item_biases(model, self.schema)[: len(gains)] += gains
+        return Engine(self.schema, task.catalogue, task.plan.user, model, self.popularity, self.seen, bonuses)
+
+    def state(self, pair_weights: np.ndarray | None) -> dict[str, Any]:
+        """What further batches need. Histories, baskets and pair features are made of all events' ids and times."""
+        if not (self.memories or self.pair_tables):
+            return {}
+        past = vars(self.events) | {"design": None, "weight": np.zeros(0), "item": self.events.item.astype(np.int32)}
+        return {"past": past, "pair_weights": pair_weights, "gains": self._pair_terms(pair_weights)[1]}
+
+
+def item_biases(model: Model, queries: Schema) -> np.ndarray:
+    """A view that starts with those of the catalogue's items."""
+    return model.parameters.tables.linear[0, queries.n_features + FIRST_ID :, 0]
 
 
 def _without_placeholders(seen: Any) -> Any:

@@ -55,7 +55,7 @@ class Als:
         pivots = np.concatenate([[structure.width], structure.lanes]).astype(np.int64)
         real = aligned_zeros(1, structure.width + LANES)
         real[0, pivots] = 1
-        linear, factors = settings.penalties(census)
+        linear, factors = settings.penalties(census.counts, census.mean_square_norm)
         precision = real * (1 if isinstance(factors, np.ndarray) else factors)
         precision[0, structure.width] = OFF if settings.linear is False else linear
         strength = np.zeros(0, np.float32) if np.isscalar(factors) else np.asarray(factors, np.float32)

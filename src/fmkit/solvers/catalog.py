@@ -3,7 +3,8 @@
 from fmkit.features.design import Design
 from fmkit.model.structure import ALL_PAIRS, Structure
 
-STOCHASTIC = ("adagrad", "sgd")
+SAMPLING = ("adagrad", "sgd")  # those that a recommender has for its sampled losses
+STOCHASTIC = (*SAMPLING, "ftrl")
 SWEEPING = ("mcmc", "als")
 SOLVERS = (*SWEEPING, *STOCHASTIC, "sgda")
 # Estimator, loss, solvers. Under loss="auto" the first row that suits the solver is taken.
@@ -16,9 +17,9 @@ COMBINATIONS = (
     ("FMRanker", "logistic", STOCHASTIC),
     ("FMRanker", "hinge", STOCHASTIC),
     ("FMRecommender", "squared", ("als",)),
-    ("FMRecommender", "softmax", STOCHASTIC),
-    ("FMRecommender", "warp", STOCHASTIC),
-    ("FMRecommender", "bpr", STOCHASTIC),
+    ("FMRecommender", "softmax", SAMPLING),
+    ("FMRecommender", "warp", SAMPLING),
+    ("FMRecommender", "bpr", SAMPLING),
 )
 # solver="auto" samples while the model and the work of one sweep stay under these.
 MCMC_PARAMETERS, MCMC_NON_ZEROS = 5_000_000, 50_000_000
@@ -29,7 +30,7 @@ def losses_of(estimator: str) -> list[str]:
 
 
 def combinations(estimator: str, structure: Structure) -> list[tuple[str, str]]:
-    """The (loss, solver) pairs that can train this model. Only AdaGrad and SGD take a field-aware one."""
+    """The (loss, solver) pairs that can train this model. Only the stochastic solvers take a field-aware one."""
     if estimator == "FMRecommender" and len(structure.ranks) > 1:
         return []
     rows = [(loss, solver) for name, loss, solvers in COMBINATIONS if name == estimator for solver in solvers]

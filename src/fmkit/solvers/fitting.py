@@ -26,7 +26,7 @@ _SOLVERS: dict[str, Callable[..., Solver]] = {
     "als": Als,
     "mcmc": Mcmc,
 }
-DEFAULT_PASSES = {"adagrad": 100, "sgd": 100, "sgda": 100, "als": 100, "mcmc": 300}
+DEFAULT_PASSES = dict.fromkeys(RECIPES, 100) | {"mcmc": 300}
 PATIENCE = 4  # passes without progress before stopping early
 _SMALL = 5_000_000  # non-zeros up to which every recipe is tried; above, the search ends at the first that is worse
 

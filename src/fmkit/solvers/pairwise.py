@@ -17,7 +17,7 @@ from fmkit.kernels.tables import aligned_zeros
 from fmkit.model.model import Model
 from fmkit.solvers.problem import FEWEST_TO_SPLIT, Sample, Settings
 from fmkit.solvers.start import DRAW
-from fmkit.solvers.stochastic import BATCH_ENTRIES, BATCH_ROWS, Descent
+from fmkit.solvers.stochastic import BATCH_ENTRIES, BATCH_ROWS, Descent, prepare
 
 
 @dataclass(frozen=True)
@@ -114,7 +114,9 @@ def _runs(begins: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 class PairDescent(Descent):
     def __init__(self, pairs: Pairs, settings: Settings, model: Model | None = None, state: Any = None) -> None:
         self.pairs, cost = pairs, 150 + pairs.design.mean_length * (15 + settings.structure.width)
-        super().__init__(settings, pairs.census(), pairs.order, cost, float(pairs.weights.max()), model, state)
+        census = pairs.census()
+        model = prepare(settings, census, model)
+        super().__init__(settings, model, census.mean_square_norm, pairs.order, cost, float(pairs.weights.max()), state)
 
     def _workspace(self) -> tuple[Workspace, Pending]:
         entries, structure = 2 * self.pairs.design.longest, self.settings.structure

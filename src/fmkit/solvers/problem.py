@@ -98,6 +98,7 @@ class Settings:
     learning_rate: float | None = None
     l2: tuple[float, float] | None = None
     lock_free: bool = False
+    l1: float = 1.0  # for ftrl
     draw_budget: float = 512e6
     passes: int = 0  # 0 leaves it open
     bias: bool = True
@@ -109,6 +110,6 @@ class Settings:
     solver: str = "adagrad"
     recipe: Recipe = RECIPES["adagrad"][0]
 
-    def penalties(self, census: Census) -> tuple[float, float | np.ndarray]:
+    def penalties(self, counts: np.ndarray, norm: float) -> tuple[float, float | np.ndarray]:
         """On w and on V: one for all features, or one for each."""
-        return self.l2 or self.recipe.penalties(census.counts, census.mean_square_norm)
+        return self.l2 or self.recipe.penalties(counts, norm)

@@ -15,9 +15,9 @@ class ProgressBar:
         self._verbose = verbose
         self._due = time.monotonic() + _PATIENCE_SECONDS if verbose is None else float("inf")
         self._bar: Any = None
-        self._label, self._total, self._done, self._note = "", 1, 0, ""
+        self.begin("", None)
 
-    def begin(self, label: str, passes: int) -> None:
+    def begin(self, label: str, passes: int | None) -> None:
         self._label, self._total, self._done, self._note = label, passes, 0, ""
 
     def tick(self, fraction: float = 0.0) -> None:
@@ -34,7 +34,7 @@ class ProgressBar:
         self._done += 1
         self._note = "  ".join(f"{key} {value:.4f}" for key, value in record.items() if key.endswith("loss"))
         if self._verbose:
-            print(f"{self._label} {self._done}/{self._total}  {self._note}", file=sys.stderr)
+            print(f"{self._label} {self._done}/{self._total or '?'}  {self._note}", file=sys.stderr)
         self.tick()
 
     def __enter__(self) -> "ProgressBar":
@@ -54,6 +54,6 @@ def _open_bar() -> Any:
         return None
     columns = progress.BarColumn(), progress.MofNCompleteColumn(), progress.TimeElapsedColumn()
     bar = progress.Progress("{task.description}", *columns, "{task.fields[note]}", console=console, transient=True)
-    bar.add_task("", note="")
+    bar.add_task("", total=None, note="")
     bar.start()
     return bar

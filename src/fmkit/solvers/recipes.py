@@ -38,4 +38,8 @@ _ALS = (
     Recipe(0, 0, 0.1, 1.0, 0.045, 1.0),
     Recipe(0, 0, 0.1, 0.1, 0.05, 0.5),
 )
-RECIPES = {"adagrad": _STOCHASTIC, "sgd": _STOCHASTIC, "sgda": _STOCHASTIC[:3], "als": _ALS, "mcmc": _ALS[:1]}
+RECIPES = dict.fromkeys(("adagrad", "sgd", "ftrl"), _STOCHASTIC) | {
+    "sgda": _STOCHASTIC[:3],
+    "als": _ALS,
+    "mcmc": _ALS[:1],
+}

@@ -33,11 +33,16 @@ def start_model(
             previous, parameters=previous.parameters.copy(slots, height), counts=np.maximum(previous.counts, counts)
         )
         fresh = np.flatnonzero((counts > 0) & (previous.counts == 0))
-    norm = census.mean_square_norm
-    spreads = np.sqrt(structure.variances(settings.recipe.spread**2 / norm**0.5, norm)).astype(np.float32)[None]
-    for head, factors in enumerate(model.parameters.tables.factors):
-        draw_factors(factors, fresh, spreads, derive_key(settings.seed, FACTORS, head))
+    randomise(model.parameters, fresh, census.mean_square_norm, settings)
     return model
+
+
+def randomise(parameters: Parameters, features: np.ndarray, norm: float, settings: Settings, *occasion: int) -> None:
+    """Small random factors for these features."""
+    variances = parameters.structure.variances(settings.recipe.spread**2 / norm**0.5, norm)
+    for head, factors in enumerate(parameters.tables.factors):
+        key = derive_key(settings.seed, FACTORS, head, *occasion)
+        draw_factors(factors, features, np.sqrt(variances).astype(np.float32)[None], key)
 
 
 def class_shares(sample: Sample, classes: int) -> np.ndarray:

@@ -101,6 +101,10 @@ class Cells:
     def n_rows(self) -> int:
         return len(self.codes) or len(self.values)
 
+    @property
+    def has_text(self) -> bool:
+        return self.values.dtype == object and any(isinstance(value, str) and value for value in self.values)
+
     def per_row(self, per_value: np.ndarray) -> np.ndarray:
         return per_value[self.codes] if len(self.codes) else per_value
 
@@ -139,6 +143,11 @@ class Cells:
 
     def keys(self) -> np.ndarray:
         """Each value's id: int64 if that holds them all, else objects with None for missing."""
+        if "_keys" not in vars(self):  # not a cached_property, whose lock would hold up the other columns' threads
+            vars(self)["_keys"] = self._find_keys()
+        return vars(self)["_keys"]
+
+    def _find_keys(self) -> np.ndarray:
         values = self.values
         if values.dtype.kind == "i":
             return values
@@ -192,7 +201,7 @@ def distinct_integers(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     codes, keys, room = np.empty(len(keys), np.uint32), frozen(keys, np.int64), min(len(keys), 1 << 13)
     while True:
         distinct = np.empty(room, np.int64)
-        count = factorize(keys, np.zeros(2 << room.bit_length(), np.uint32), codes, distinct)
+        count = factorize(keys, np.zeros(2 << room.bit_length(), np.uint32), codes, distinct, 0)
         if count >= 0:
             return frozen(codes), distinct[:count]
         room = min(len(keys), 12 * room)

@@ -8,10 +8,12 @@ import numpy as np
 
 from fmkit.features.frames.cells import Cells, Lists, objects
 from fmkit.features.frames.kinds import WHOLE, infer_kind, split_kind
+from fmkit.features.frames.lookup import FIRST_ID
 from fmkit.features.frames.parts import Ids, Ordered, Part, Piece, Sets, part_from_state
 from fmkit.features.frames.sources import Source
-from fmkit.features.frames.vocabulary import Vocabulary
+from fmkit.features.frames.vocabulary import Buckets, Vocabulary
 
+_BUCKETS = 1 << 18
 _DAY = 86_400_000_000  # in microseconds
 _CALENDAR: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "day": lambda ticks: ticks // _DAY,
@@ -33,32 +35,41 @@ class Column:
 
     @classmethod
     def fit(
-        cls, source: Source, name: str, label: str, given: Any, is_key: bool, shows_order: Callable[[Cells], bool]
+        cls,
+        source: Source,
+        name: str,
+        label: str,
+        given: Any,
+        is_key: bool,
+        shows_order: Callable[[Cells], bool],
+        growing: bool = False,
     ) -> tuple["Column", Cells | Lists]:
-        """Also returns the cells, for `pieces`. A key's ids are all kept, however rare."""
+        """Also returns the cells, for `pieces`. A key keeps all its ids, and so does any column that is `growing`."""
         if given in ("ignore", "target"):
             return cls(name, label, given.replace("ignore", "ignored"), None, {}), Cells(label, np.zeros(0))
-        cells = source.cells(name, label)
+        cells, pool = source.cells(name, label), not (is_key or growing)
         if isinstance(cells, Cells) and cells.values.dtype == object:
             cells = cells.factorized()
-        kind, separator = split_kind(label, given) if given else ("category" if is_key else infer_kind(cells), None)
-        parts: dict[str, Part] = {}
+        kind, argument = split_kind(label, given) if given else ("category" if is_key else infer_kind(cells), None)
+        if kind == "hash":
+            return _hashed(name, label, cells, int(argument or _BUCKETS))
         if kind == "set":
-            cells = cells.lists(separator)
-            return cls(name, label, kind, separator, {"": Sets.fit(cells)}), cells
+            cells = cells.lists(argument)
+            return cls(name, label, kind, argument, {"": Sets.fit(cells, pool)}), cells
         if isinstance(cells, Lists):
             raise ValueError(f"Column {label!r} holds lists, so it cannot be a {kind}. Read it as a set.")
+        parts: dict[str, Part] = {}
         if kind in ("category", WHOLE):
             cells = cells.factorized()
-            vocabulary = Vocabulary.fit(cells, pool=not is_key)
+            vocabulary = Vocabulary.fit(cells, pool)
             # With no id of its own, a column can still tell the rows that have a value from those that do not.
-            if is_key or len(vocabulary.keys) or len(np.unique(vocabulary.slots(cells.keys()))) > 1:
+            if not pool or len(vocabulary.keys) or len(np.unique(vocabulary.slots(cells.keys()))) > 1:
                 parts[""] = Ids(vocabulary)
         if kind == "number" or (kind == WHOLE and shows_order(cells)):
-            parts["order"] = Ordered.fit(cells)
+            parts["order"] = Ordered.fit(cells, growing)
         if kind == "time":
             cells = replace(cells, values=cells.instants()).factorized()
-            parts = _calendar_parts(cells)
+            parts = _calendar_parts(cells, growing)
         if kind == WHOLE:
             kind = " and ".join({"": "category", "order": "number"}[view] for view in parts)
         return cls(name, label, kind if parts else "ignored, since no value repeats", None, parts), cells
@@ -67,19 +78,20 @@ class Column:
     def size(self) -> int:
         return sum(sum(part.groups) for part in self.parts.values())
 
-    def read(self, source: Source) -> Cells | Lists:
-        cells = source.cells(self.name, self.label) if self.kind == "set" else source.scalars(self.name, self.label)
+    def read(self, source: Source) -> Any:
+        is_set = isinstance(self.parts.get(""), Sets)
+        cells = source.cells(self.name, self.label) if is_set else source.scalars(self.name, self.label)
         if isinstance(cells, Cells) and source.n_rows > 64 and (self.kind != "number" or cells.values.dtype == object):
-            return cells.factorized()
-        return cells
+            cells = cells.factorized()
+        if isinstance(cells, Cells) and self.kind == "time":
+            return replace(cells, values=cells.instants())
+        return cells.lists(self.separator) if is_set else cells
+
+    def view(self, cells: Any, view: str) -> Any:
+        return _calendar_view(cells, view) if self.kind == "time" else cells
 
     def pieces(self, cells: Any) -> list[Piece]:
-        if self.kind == "set":
-            cells = cells.lists(self.separator)
-        if self.kind == "time":
-            cells = replace(cells, values=cells.instants())
-            return [part.piece(_calendar_view(cells, view)) for view, part in self.parts.items()]
-        return [part.piece(cells) for part in self.parts.values()]
+        return [part.piece(self.view(cells, view)) for view, part in self.parts.items()]
 
     @property
     def vocabulary(self) -> Vocabulary:
@@ -96,7 +108,7 @@ class Column:
         sizes = [
             f"{len(part.knots)} knots"
             if isinstance(part, Ordered)
-            else f"{len(part.vocabulary.keys):,} {view or 'value'}s"
+            else f"{part.vocabulary.size - FIRST_ID:,} {view or ('bucket' if self.kind == 'hash' else 'value')}s"
             for view, part in self.parts.items()
         ]
         return f"{self.kind}: {', '.join(sizes)}" if sizes else self.kind
@@ -109,13 +121,20 @@ class Column:
         return replace(cls(**state), parts={part["view"]: part_from_state(part) for part in state["parts"]})
 
 
-def _calendar_parts(cells: Cells) -> dict[str, Part]:
+def _hashed(name: str, label: str, cells: Cells | Lists, buckets: int) -> tuple[Column, Cells | Lists]:
+    if isinstance(cells, Lists) or infer_kind(cells) == "set":
+        cells = cells.lists(None)
+        return Column(name, label, "hash", None, {"": Sets(Buckets(buckets, cells.members.has_text))}), cells
+    return Column(name, label, "hash", None, {"": Ids(Buckets(buckets, cells.has_text))}), cells.factorized()
+
+
+def _calendar_parts(cells: Cells, growing: bool) -> dict[str, Part]:
     """A trend over time, and each field of the calendar that varies. The month needs a year to tell from the trend."""
-    trend = Ordered.fit(_calendar_view(cells, "order"))
+    trend = Ordered.fit(_calendar_view(cells, "order"), growing)
     parts: dict[str, Part] = {"order": trend}
     for view in _CALENDAR if np.ptp(trend.knots) > 366 else [view for view in _CALENDAR if view != "month"]:
-        vocabulary = Vocabulary.fit(_calendar_view(cells, view), pool=True, counts=cells.counts)
-        if len(vocabulary.keys) > 1:
+        vocabulary = Vocabulary.fit(_calendar_view(cells, view), not growing, cells.counts)
+        if len(vocabulary.keys) > 1 or (growing and (view != "hour" or vocabulary.keys.any())):
             parts[view] = Ids(vocabulary)
     return parts
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from fmkit.features.frames.cells import LISTS, Cells, Lists, is_missing
 
-KINDS = ("category", "number", "time", "set", "ignore")
+KINDS = ("category", "number", "time", "set", "hash", "ignore")
 WHOLE = "whole"  # ids that also get an ordered effect if the target shows one
 _SAMPLE = 1000
 _is_number = re.compile(r"\s*[-+]?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][-+]\d+)?\s*", re.ASCII).fullmatch
@@ -19,8 +19,9 @@ _is_date = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?", re.ASCII).fullmatch
 def split_kind(column: str, kind: Any) -> tuple[str, str | None]:
     """ "set:|" is the kind "set" with an argument, here the separator within text."""
     name, _, argument = str(kind).partition(":")
-    if name not in KINDS or (argument and name != "set"):
-        raise ValueError(f"{kind!r} is no kind for column {column!r}. Use one of: {', '.join(KINDS)}, set:SEPARATOR.")
+    if name not in KINDS or (argument and name != "set" and not (name == "hash" and argument.isdecimal())):
+        kinds = f"{', '.join(KINDS)}, set:SEPARATOR, hash:BUCKETS"
+        raise ValueError(f"{kind!r} is no kind for column {column!r}. Use one of: {kinds}.")
     return name, argument or None
 
 

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fmkit.features.frames.cells import Cells, Lists
-from fmkit.features.frames.vocabulary import MISSING, UNKNOWN, Vocabulary
+from fmkit.features.frames.lookup import MISSING, UNKNOWN
+from fmkit.features.frames.vocabulary import Vocabulary
 from fmkit.kernels import encoding
 from fmkit.kernels.rows import NO_VALUES, Csr, frozen
 
@@ -23,16 +24,17 @@ class Piece(NamedTuple):
 
 @dataclass(frozen=True)
 class Ids:
-    """One feature for each id."""
+    """One feature for each id, and `spare` ones that new ids can take without moving any other column's."""
 
     vocabulary: Vocabulary
+    spare: int = 0
 
     placeholders = (UNKNOWN, MISSING)
 
     @property
     def groups(self) -> list[int]:
         """The sizes of the prior groups, in the order of the slots."""
-        return [self.vocabulary.size]
+        return [self.vocabulary.size + self.spare]
 
     def labels(self) -> list[str]:
         return self.vocabulary.labels()
@@ -48,12 +50,12 @@ class Sets(Ids):
     """A row's n distinct members at 1/√n each."""
 
     @classmethod
-    def fit(cls, lists: Lists) -> "Sets":
+    def fit(cls, lists: Lists, pool: bool) -> "Sets":
         members, counts = lists.members, None
         if len(lists.codes) and len(members.codes):
             uses = np.repeat(np.bincount(lists.codes, minlength=len(lists.starts) - 1), np.diff(lists.starts))
             counts = np.bincount(members.codes, uses, len(members.values)).astype(np.int64)
-        return cls(Vocabulary.fit(members, True, counts))
+        return cls(Vocabulary.fit(members, pool, counts))
 
     def piece(self, cells: Lists) -> Piece:
         return Piece(
@@ -83,12 +85,13 @@ class Ordered:
     placeholders = (encoding.NO_NUMBER,)
 
     @classmethod
-    def fit(cls, cells: Cells) -> "Ordered":
+    def fit(cls, cells: Cells, growing: bool = False) -> "Ordered":
+        """A column that does not vary gets no trend, unless more rows are to come."""
         numbers = cells.numbers()
         numbers = cells.per_row(numbers)[:: 1 + cells.n_rows // _KNOT_SAMPLE] if len(numbers) else numbers
         numbers = numbers[~np.isnan(numbers)]
         if len(numbers) == 0:
-            return cls(np.zeros(1), 0.0, np.inf)
+            return cls(np.zeros(1), 0.0, 1.0 if growing else np.inf)
         values, counts = np.unique(numbers, return_counts=True)
         wanted = int(np.clip(len(numbers) ** (1 / 3) / 2, 3, 40))
         # A common value, such as the zero of a mostly-zero column, gets one knot and leaves the rest to the others.
@@ -97,7 +100,7 @@ class Ordered:
             mass = np.minimum(counts, max(1, mass.sum() / wanted))
         ends = np.cumsum(mass)
         chosen = ends.searchsorted(np.linspace(0, ends[-1], wanted + 2)).clip(max=len(values) - 1)
-        spread = float(numbers.std()) if len(values) > 1 else np.inf
+        spread = float(numbers.std()) if len(values) > 1 else (abs(values[0]) or 1.0) if growing else np.inf
         return cls(
             values if len(values) <= wanted else values[np.unique(chosen)], float(numbers.mean()), spread or np.inf
         )

@@ -8,9 +8,10 @@ import scipy.sparse as sp
 
 from fmkit.features.frames.assembly import assemble, first_features
 from fmkit.features.frames.columns import Column
+from fmkit.features.frames.lookup import FIRST_ID, MISSING, UNKNOWN
 from fmkit.features.frames.parts import Sets, set_rows
 from fmkit.features.frames.sources import Source
-from fmkit.features.frames.vocabulary import FIRST_ID, MISSING, UNKNOWN, Vocabulary
+from fmkit.features.frames.vocabulary import Vocabulary
 from fmkit.features.matrix import Matrix, check_matrix, to_scipy
 from fmkit.kernels.encoding import group_by
 from fmkit.kernels.rows import frozen
@@ -33,6 +34,18 @@ class Relation:
         columns, (starts, features, values) = [column.state() for column in self.columns], self.block.csr
         rows = {"starts": starts, "features": features, "values": values}
         return {"key": self.key, "ids": self.ids.state(), "columns": columns, **rows}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Relation.from_state, (self.state(),)  # so that the block's arrays are read-only again
+
+    def pairs(self) -> tuple[np.ndarray, np.ndarray]:
+        """Of a history: the slots of the keys and of their members."""
+        csr = self.block.csr
+        keys, known = (
+            np.repeat(np.arange(self.block.height, dtype=np.uint32), np.diff(csr.starts)),
+            csr.features >= FIRST_ID,
+        )
+        return keys[known], csr.features[known]
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Relation":

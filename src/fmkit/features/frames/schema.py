@@ -1,6 +1,6 @@
 """The encoder for frames: which columns, side tables and histories make up a row."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -13,9 +13,10 @@ from fmkit.features.frames import relations
 from fmkit.features.frames.assembly import assemble, first_features, map_columns
 from fmkit.features.frames.columns import Column
 from fmkit.features.frames.order import Signals
-from fmkit.features.frames.parts import Sets
+from fmkit.features.frames.parts import Ids, Part, Sets
 from fmkit.features.frames.relations import Relation
 from fmkit.features.frames.sources import Source, is_frame
+from fmkit.features.frames.vocabulary import Buckets
 from fmkit.features.matrix import check_matrix
 from fmkit.features.scaling import UNSCALED
 from fmkit.kernels.rows import Rows, frozen
@@ -50,8 +51,12 @@ class Schema:
         history: Any = None,
         keys: tuple[str, ...] = (),
         threads: int = 1,
+        growing: bool = False,
     ) -> tuple["Schema", Design]:
-        """The ids of `keys` are all kept, as are those of the columns that tables and histories name."""
+        """The ids of `keys` are all kept, as are those of the columns that tables and histories name.
+
+        If the schema is `growing`, no id or column is dropped for being rare in these rows.
+        """
         kinds, pairs = by_name(kinds, "columns"), check_history(history)
         opened = {key: relations.open_table(key, table) for key, table in by_name(tables, "tables").items()}
         keys = (*keys, *opened, *(name for pair in pairs for name in pair))
@@ -61,7 +66,7 @@ class Schema:
         def fit_column(frame: Source, prefix: str, rows: Any, name: str) -> tuple[Column, Any]:
             given, is_key = kinds.get(prefix + name, kinds.get(name)), frame is source and name in keys
             shows_order = partial(signals.show_order, rows=rows) if signals else lambda _: False
-            return Column.fit(frame, name, prefix + name, given, is_key, shows_order)
+            return Column.fit(frame, name, prefix + name, given, is_key, shows_order, growing and frame is source)
 
         fitted = map_columns(partial(fit_column, source, "", None), source.names, source.n_rows, threads)
         columns, cells = {column.name: column for column, _ in fitted}, {column.name: each for column, each in fitted}
@@ -86,7 +91,7 @@ class Schema:
         schema = with_histories(slice(None))
         if schema.n_features == 0:
             raise ValueError(f"No column of {source.name} can be learned from: {schema.describe()}. Add one that can.")
-        design = schema._design(cells, source.n_rows, threads)
+        design = schema.encode(cells, source.n_rows, threads)
         if pairs:
             whole = design
             design = replace(whole, from_rows=lambda order: with_histories(order)._join(whole.rows, whole.longest))
@@ -96,11 +101,12 @@ class Schema:
         return self.design_of(self.source(X, name), threads)
 
     def design_of(self, source: Source, threads: int) -> Design:
+        return self.encode(self.read(source, threads), source.n_rows, threads)
+
+    def read(self, source: Source, threads: int) -> dict[str, Any]:
+        """The cells of the columns in use."""
         used = [column for column in self.columns if column.parts]
-        cells = map_columns(lambda column: column.read(source), used, source.n_rows, threads)
-        return self._design(
-            {column.name: each for column, each in zip(used, cells, strict=True)}, source.n_rows, threads
-        )
+        return dict(map_columns(lambda column: (column.name, column.read(source)), used, source.n_rows, threads))
 
     def source(self, X: Any, name: str = "X") -> Source:
         """An array is taken as the fitted frame's columns, in their order."""
@@ -112,7 +118,7 @@ class Schema:
         source.prepare_to_predict()
         return source
 
-    def _design(self, cells: dict[str, Any], n_rows: int, threads: int) -> Design:
+    def encode(self, cells: dict[str, Any], n_rows: int, threads: int) -> Design:
         by_column = map_columns(lambda each: each.pieces(cells.get(each.name)), self.columns, n_rows, threads)
         main, longest = assemble([piece for pieces in by_column for piece in pieces], self._firsts, n_rows, threads)
         links = np.empty((n_rows, len(self.relations)), np.uint32)
@@ -175,6 +181,30 @@ class Schema:
     def groups(self) -> Any:
         return self._blocks.groups
 
+    def spans(self) -> list[tuple[int, int]]:
+        """Each part's first feature, and how many of its features are in use."""
+        parts = [part for column in self.all_columns for part in column.parts.values()]
+        sizes = [sum(part.groups) - getattr(part, "spare", 0) for part in parts]
+        return list(zip(first_features(self.all_columns), sizes, strict=False))
+
+    def with_spare(self, spare: Callable[[Ids], int]) -> "Schema":
+        def changed(part: Part) -> Part:
+            grows = isinstance(part, Ids) and not isinstance(part.vocabulary, Buckets)
+            return replace(part, spare=spare(part)) if grows else part  # type: ignore[arg-type]
+
+        columns = [replace(each, parts={v: changed(p) for v, p in each.parts.items()}) for each in self.columns]
+        return replace(self, columns=columns)
+
+    def trimmed(self) -> "Schema":
+        """Without spare features."""
+        return self if sum(used for _, used in self.spans()) == self.n_features else self.with_spare(lambda _: 0)
+
+    def with_same_layout(self, **changes: Any) -> "Schema":
+        """For changes that move no feature. What depends only on the layout is not built again."""
+        schema = replace(self, **changes)
+        vars(schema)["_blocks"] = self._blocks
+        return schema
+
     def placeholders(self) -> np.ndarray:
         """Per feature, whether it stands for an unknown or a missing value."""
         flags, parts = (
@@ -227,8 +257,8 @@ class Schema:
         columns, related = map(Column.from_state, state["columns"]), map(Relation.from_state, state["relations"])
         return cls(columns=list(columns), relations=list(related), **{name: state[name] for name in _PLAIN_FIELDS})
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Schema.from_state, (self.state(),)
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}  # without what is cached
 
 
 def by_name(mapping: Any, name: str) -> dict[str, Any]:

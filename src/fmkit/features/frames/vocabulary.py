@@ -1,17 +1,18 @@
 """The ids of one column, numbered."""
 
+import zlib
 from functools import cached_property
-from itertools import repeat
 from typing import Any
 
 import numpy as np
 
-from fmkit.features.frames.cells import Cells, narrowest, objects
+from fmkit.features.frames.cells import Cells, distinct_integers, narrowest, objects
+from fmkit.features.frames.lookup import FIRST_ID, MISSING, UNKNOWN, Lookup
 from fmkit.features.frames.sources import Source
 
-UNKNOWN, MISSING, FIRST_ID = range(3)  # the slots of a vocabulary
 # Ids that occur once teach the model what an unknown id is like, if there are enough of them to learn that from.
 _FEWEST_TO_POOL = 30
+MOST_BUCKETS = 1 << 30
 
 
 class Vocabulary:
@@ -25,7 +26,6 @@ class Vocabulary:
     def fit(cls, cells: Cells, pool: bool = False, counts: np.ndarray | None = None) -> "Vocabulary":
         """Whole numbers in their order, and any other ids in the order of their appearance."""
         keys, counts = cells.keys(), cells.counts if counts is None else counts
-        as_text = cells.values.dtype == object and any(isinstance(value, str) and value for value in cells.values)
         if keys.dtype == object:
             totals: dict[Any, int] = {}
             for key, count in zip(keys.tolist(), counts.tolist(), strict=True):
@@ -35,33 +35,32 @@ class Vocabulary:
         if keys.dtype != object:
             keys, merged = np.unique(keys, return_inverse=True)
             counts = np.bincount(merged, counts, len(keys))
-        return cls(keys[counts > (pool and np.count_nonzero(counts == 1) >= _FEWEST_TO_POOL)], as_text)
+        return cls(keys[counts > (pool and np.count_nonzero(counts == 1) >= _FEWEST_TO_POOL)], cells.has_text)
 
     def with_keys(self, keys: np.ndarray) -> "Vocabulary":
-        """With those of the distinct `keys` that are new at the end."""
-        new = keys[self.slots(keys) == UNKNOWN]
-        new = narrowest(new.tolist()) if new.dtype == object else new
-        return Vocabulary(np.concatenate([self.keys, new]), self.as_text) if len(new) else self
+        """With those of the keys that are new at the end, in amortised time."""
+        new, lookup = keys[self.slots(keys) == UNKNOWN], self._lookup
+        if len(new) == 0:
+            return self
+        new = narrowest(list(dict.fromkeys(new.tolist()))) if new.dtype == object else distinct_integers(new)[1]
+        if lookup.count == len(self.keys) and lookup.has_room(new):
+            lookup.append(new)
+        else:
+            lookup = Lookup(np.concatenate([self.keys, new]), len(self.keys) // 2)
+        grown = Vocabulary(lookup.keys, self.as_text or (new.dtype == object and any(type(key) is str for key in new)))
+        grown._lookup = lookup
+        return grown
 
     @property
     def size(self) -> int:
         return FIRST_ID + len(self.keys)
 
     @cached_property
-    def _slots(self) -> dict[Any, int]:
-        return dict(zip([None, *self.keys.tolist()], range(MISSING, self.size), strict=True))
-
-    @cached_property
-    def _sorted(self) -> tuple[np.ndarray, np.ndarray]:
-        order = np.argsort(self.keys, kind="stable")
-        return self.keys[order], (FIRST_ID + order).astype(np.uint32)
+    def _lookup(self) -> Lookup:
+        return Lookup(self.keys)
 
     def slots(self, keys: np.ndarray) -> np.ndarray:
-        if keys.dtype == object or self.keys.dtype == object or len(self.keys) == 0:
-            return np.fromiter(map(self._slots.get, keys.tolist(), repeat(UNKNOWN)), np.uint32, len(keys))
-        known, slots = self._sorted
-        places = np.minimum(known.searchsorted(keys), len(known) - 1)
-        return slots[places] * (known[places] == keys)
+        return self._lookup.slots(keys, self.size)
 
     def row_slots(self, cells: Cells) -> np.ndarray:
         cells = cells.factorized() if cells.n_rows > 64 else cells
@@ -96,6 +95,8 @@ class Vocabulary:
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Vocabulary":
+        if "buckets" in state:
+            return Buckets(state["buckets"], state["as_text"])
         if "integers" in state:
             return cls(state["integers"].astype(np.int64).reshape(-1), state["as_text"])
         data, ends = state["text"].tobytes(), state["ends"].tolist()
@@ -104,3 +105,40 @@ class Vocabulary:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Vocabulary, (self.keys, self.as_text)  # without the lookup tables
+
+
+class Buckets(Vocabulary):
+    """Hashed ids. A key has slot FIRST_ID + CRC-32(its text in UTF-8) mod `count`, everywhere and always."""
+
+    def __init__(self, count: int, as_text: bool) -> None:
+        if not (isinstance(count, int) and 0 < count <= MOST_BUCKETS):
+            raise ValueError(f"{count} buckets are not valid. Use 1 to {MOST_BUCKETS:,}.")
+        super().__init__(np.zeros(0, np.int64), as_text)
+        self.count = count
+
+    def with_keys(self, keys: np.ndarray) -> Vocabulary:
+        return self
+
+    @property
+    def size(self) -> int:
+        return FIRST_ID + self.count
+
+    def slots(self, keys: np.ndarray) -> np.ndarray:
+        crc, count = zlib.crc32, self.count
+        slots = [
+            MISSING if key is None else FIRST_ID + crc(str(key).encode(errors="surrogatepass")) % count
+            for key in keys.tolist()
+        ]
+        return np.array(slots, np.uint32)
+
+    def ids(self, slots: np.ndarray) -> np.ndarray:
+        return objects([f"(bucket {slot - FIRST_ID})" for slot in slots.tolist()])
+
+    def labels(self) -> list[str]:
+        return [*super().labels(), *self.all_ids()]
+
+    def state(self) -> dict[str, Any]:
+        return {"buckets": self.count, "as_text": self.as_text}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Buckets, (self.count, self.as_text)

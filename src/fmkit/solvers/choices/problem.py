@@ -5,9 +5,11 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
 from fmkit.features.design import Census, Design
 from fmkit.features.matrix import Matrix, to_scipy
+from fmkit.solvers.recipes import Recipe
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,7 @@ class Choices:
     owners: np.ndarray  # per query: queries with the same owner share their choices when negatives are drawn
     masks: np.ndarray = field(default_factory=lambda: np.zeros((0, 0), np.float32))  # see `Events`
     mask_of: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int32))
+    earlier: np.ndarray | int = 0  # per item, its choices in earlier batches
 
     @cached_property
     def query_of_choice(self) -> np.ndarray:
@@ -29,9 +32,33 @@ class Choices:
     def popularity(self) -> np.ndarray:
         return np.bincount(self.chosen.indices, minlength=self.items.height)
 
+    @cached_property
+    def sides(self) -> tuple[list[Any], list[Any]]:
+        """The feature matrices of the queries and of the items, each as a product, so that blocks are not expanded."""
+        queries, items = self.queries, [to_scipy(self.items.csr, self.items.width)]
+        if queries.rows.links.size == 0:
+            return [queries.expanded()], items
+        blocks = sp.eye_array(queries.n_features, dtype=np.float32), to_scipy(queries.rows.blocks, queries.n_features)
+        return [queries.linked().expanded(), sp.vstack(blocks, "csr")], items
+
+    def masses(self, negatives: float) -> tuple[np.ndarray, np.ndarray]:
+        """Under the squared loss, a pair of a query and an item weighs the product of their masses."""
+        queries, items = np.sqrt(np.diff(self.chosen.indptr)), (self.popularity + self.earlier > 0) * 1.0
+        return queries, items * (negatives * self.chosen.sum() / queries.sum() / items.sum())
+
+    def squared_penalties(self, recipe: Recipe) -> np.ndarray:
+        """A feature's penalty follows the weight of the pairs that it is in."""
+        masses, penalties = self.masses(recipe.negatives), []
+        for side, matrices in enumerate(self.sides):
+            weights = self.chosen.sum(axis=1 - side) + masses[side] * masses[1 - side].sum()
+            for matrix in matrices:
+                weights = weights @ matrix**2
+            penalties.append(weights)
+        return recipe.factors / (1 + recipe.negatives) * np.concatenate(penalties)
+
     def census(self, item_uses: np.ndarray) -> Census:
         """How often a pass meets each feature, if it meets each item so often."""
-        census, items = self.queries.census(self.query_of_choice), to_scipy(self.items.csr, self.items.width)
+        census, items = self.queries.census(self.query_of_choice), self.sides[1][0]
         counts = np.ceil(item_uses @ (items != 0)).astype(np.uint32)
         norm = census.mean_square_norm + float(item_uses @ (items**2).sum(axis=1) / item_uses.sum())
         return Census(np.concatenate([census.counts, counts]), census.uses, norm)

@@ -1,4 +1,6 @@
-"""BPR, WARP and sampled softmax: single steps against drawn negatives."""
+"""Single steps against drawn negatives: BPR, WARP, sampled softmax, and for further batches, the squared loss."""
+
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -8,23 +10,31 @@ from fmkit.kernels import events
 from fmkit.kernels.randomness import derive_key
 from fmkit.kernels.rows import frozen
 from fmkit.kernels.tables import aligned_zeros
+from fmkit.model.model import Model
 from fmkit.solvers.choices.problem import Choices
 from fmkit.solvers.problem import Settings
 from fmkit.solvers.start import DRAW
-from fmkit.solvers.stochastic import BATCH_ENTRIES, Descent
+from fmkit.solvers.stochastic import BATCH_ENTRIES, Descent, prepare
 
 # The kernel's code, the negatives drawn for an event, and how many of them move.
-_LOSSES = {"bpr": (events.BPR, 1, 1), "warp": (events.WARP, 10, 1), "softmax": (events.SOFTMAX, 12, 12)}
+_LOSSES = {
+    "bpr": (events.BPR, 1, 1),
+    "warp": (events.WARP, 10, 1),
+    "softmax": (events.SOFTMAX, 12, 12),
+    "squared": (events.SQUARED, 12, 12),
+}
 _EVENTS_AT_ONCE = 256
 _RUN = 16  # events are shuffled in runs, mostly of one query, whose vector then stays in the cache
 
 
 class EventDescent(Descent):
-    slots = 0  # AdaGrad keeps one sum of squares for each feature
-
-    def __init__(self, choices: Choices, settings: Settings) -> None:
+    def __init__(self, choices: Choices, settings: Settings, model: Model | None = None, state: Any = None) -> None:
         self.choices, (self.loss, self.draws, moved) = choices, _LOSSES[settings.response.loss]
-        popularity, count = choices.popularity, choices.chosen.nnz
+        popularity, count, squared = (
+            choices.popularity + choices.earlier,
+            choices.chosen.nnz,
+            self.loss == events.SQUARED,
+        )
         # An item that nobody chose is no negative: it may be new. Softmax corrects for its draws, so they can lean
         # towards popular items, which are the harder negatives.
         copies = np.rint(np.maximum(popularity, 1) ** (0.5 * (self.loss == events.SOFTMAX))).astype(np.intp)
@@ -33,7 +43,12 @@ class EventDescent(Descent):
 
         owners = np.unique(choices.owners, return_inverse=True)[1].astype(np.uint32)
         places = owners[choices.query_of_choice], choices.chosen.indices
-        chosen = check_matrix(sp.csr_array((choices.chosen.data, places), (owners.max() + 1, len(copies)))).csr
+        spared = choices.chosen.data * (not squared)  # the squared loss pulls all pairs to zero, chosen or not
+        chosen = check_matrix(sp.csr_array((spared, places), (owners.max() + 1, len(copies)))).csr
+        negative_weights = np.zeros(0)
+        if squared:
+            masses = choices.masses(settings.recipe.negatives)
+            negative_weights = masses[0] * masses[1].sum() / choices.chosen.sum(axis=1)
         bits = min(len(chosen.starts) * (len(copies) | 1), max(32 * count, 1 << 25))
         self.events = events.Events(
             choices.queries.rows,
@@ -45,22 +60,41 @@ class EventDescent(Descent):
             np.zeros(1 << max(0, bits.bit_length() - 3), np.uint8),
             choices.masks,
             choices.mask_of,
+            negative_weights.astype(np.float32),
         )
         events.set_marks(self.events)
 
         lengths = choices.queries.mean_length + (1 + moved) * len(choices.items.csr.features) / len(copies)
         cost, census = (
             40 + lengths * (10 + settings.structure.width / 2),
-            choices.census(popularity + moved * count * shares),
+            choices.census(choices.popularity + moved * count * shares),
         )
         self.runs = np.zeros((-(-count // _RUN), _RUN, 3), np.uint32)  # the last one is filled with events of weight 0
         columns = choices.query_of_choice, choices.chosen.indices, choices.chosen.data.view(np.uint32)
         self.runs.reshape(-1, 3)[:count] = np.column_stack(columns)
         steps = np.arange(len(self.runs), dtype=np.uint32)
-        super().__init__(settings, census, steps, _RUN * cost, float(choices.chosen.data.max()), None, None)
-        self.squares = np.zeros(len(census.counts), np.float32)
+        totals = (
+            census
+            if model is None
+            else census._replace(
+                counts=(model.counts + census.counts.astype(int)).clip(max=2**32 - 1).astype(np.uint32)
+            )
+        )
+        model = prepare(settings, totals, model, slots=0)
+        if squared and settings.l2 is None:
+            model.parameters.tables.linear[0, :, -1] = choices.squared_penalties(settings.recipe) / census.counts.clip(
+                1
+            )
+        super().__init__(
+            settings, model, census.mean_square_norm, steps, _RUN * cost, float(choices.chosen.data.max()), state
+        )
+        # AdaGrad keeps one sum of squares for each feature.
+        self.squares = state["squares"].astype(np.float32) if state else np.zeros(len(census.counts), np.float32)
         if len(choices.mask_of):
             self.model.parameters.slot().factors[0, :first_item] *= choices.masks[choices.mask_of]
+
+    def finish(self) -> tuple[Model, dict[str, Any]]:
+        return self.model, {"passes": self.passes, "squares": self.squares}
 
     def _workspace(self) -> events.Scratch:
         queries, width, size = self.choices.queries, self.settings.structure.width, 1 + self.draws

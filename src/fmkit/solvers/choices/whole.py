@@ -10,17 +10,14 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 
-from fmkit.features.design import Design
-from fmkit.features.matrix import all_values, check_matrix, to_scipy
+from fmkit.features.matrix import all_values, check_matrix
 from fmkit.features.memory import require_memory
 from fmkit.kernels import catalogue
 from fmkit.kernels.conditional import BATCH
 from fmkit.kernels.rows import Csr, frozen
 from fmkit.kernels.tables import aligned_empty, aligned_zeros
 from fmkit.kernels.threads import for_slices, one_blas_thread, split
-from fmkit.kernels.vector import LANES
 from fmkit.model.model import Model
 from fmkit.model.sides import multiply
 from fmkit.solvers.choices.problem import Choices
@@ -116,13 +113,6 @@ def _inner(left: np.ndarray, right: Any) -> float:
     return float(np.einsum("ij,ij->i", left, right).sum(dtype=np.float64))
 
 
-def _as_product(design: Design) -> list[Any]:
-    if design.rows.links.size == 0:
-        return [design.expanded()]
-    blocks = to_scipy(design.rows.blocks, design.n_features)
-    return [design.linked().expanded(), sp.vstack([sp.eye_array(design.n_features, dtype=np.float32), blocks], "csr")]
-
-
 class WholeCatalogue:
     def __init__(self, choices: Choices, settings: Settings) -> None:
         self.choices, self.settings, self.passes = choices, settings, 0
@@ -134,18 +124,15 @@ class WholeCatalogue:
             "Use loss='softmax', which needs little more than the model, or lower the rank.",
         )
         self.model = start_model(settings, choices.census(popularity.astype(float)), None, None)
-        table, activity = self.model.parameters.tables.factors[0], np.diff(choices.chosen.indptr)
-
-        chosen, query_masses, item_masses = choices.chosen, np.sqrt(activity), (popularity > 0) * 1.0
-        item_masses *= recipe.negatives * chosen.sum() / query_masses.sum() / item_masses.sum()
-        items = to_scipy(choices.items.csr, choices.items.width)
-        self.queries = _Side(_as_product(queries), chosen, query_masses, table[: queries.n_features], settings.threads)
-        self.items = _Side([items], chosen.T.tocsr(), item_masses, table[queries.n_features :], settings.threads)
-        # A feature's penalty follows the weight of the pairs that it is in.
-        for side, other, axis in ((self.queries, self.items, 1), (self.items, self.queries, 0)):
-            weights = (chosen.sum(axis=axis) + side.masses * other.masses.sum()).astype(np.float32)
-            weights = side.apply(side.squared, np.repeat(weights[:, None], LANES, axis=1))[:, :1]
-            side.penalties[:] = settings.l2[1] if settings.l2 else recipe.factors / (1 + recipe.negatives) * weights
+        table, chosen, masses = (
+            self.model.parameters.tables.factors[0],
+            choices.chosen,
+            choices.masses(recipe.negatives),
+        )
+        self.queries = _Side(choices.sides[0], chosen, masses[0], table[: queries.n_features], settings.threads)
+        self.items = _Side(choices.sides[1], chosen.T.tocsr(), masses[1], table[queries.n_features :], settings.threads)
+        penalties = np.full(len(table), settings.l2[1]) if settings.l2 else choices.squared_penalties(recipe)
+        self.queries.penalties[:, 0], self.items.penalties[:, 0] = np.split(penalties, [queries.n_features])
 
     def run_pass(self, tick: Callable[[float], None]) -> dict[str, Any]:
         rank, width, losses = self.settings.structure.rank, self.settings.structure.width, []

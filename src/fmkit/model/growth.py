@@ -1,0 +1,45 @@
+"""A model after its features have been renumbered, as new ids require."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from fmkit.kernels.scoring import Fallbacks
+from fmkit.model.model import Model
+from fmkit.model.parameters import Parameters, require_room
+from fmkit.model.structure import Structure
+
+Spans = list[tuple[int, int]]  # for each part of an encoder, its first feature and the number in use
+
+
+def move(values: np.ndarray, target: np.ndarray, old: Spans, new: Spans) -> np.ndarray:
+    """Copy each part's entries to their new places, along the first axis."""
+    for (source, used), (first, wanted) in zip(old, new, strict=True):
+        part = values[source : source + min(used, wanted)]
+        target[first : first + len(part)] = part
+    return target
+
+
+def moved(model: Model, old: Spans, new: Spans, n_features: int, structure: Structure) -> Model:
+    """A copy in the new layout. Features that it did not have are zero."""
+    before = model.parameters
+    require_room(structure, before.heads, n_features, before.slots)
+    parameters = Parameters.zeros(structure, before.heads, n_features, before.slots)
+    parameters.tables.bias[:] = before.tables.bias
+    for table, target in zip(before.tables[1:], parameters.tables[1:], strict=True):
+        move(table.swapaxes(0, 1), target.swapaxes(0, 1), old, new)
+    fallbacks = model.fallbacks
+    if fallbacks:
+        weights = np.zeros((*fallbacks.weights.shape[:2], n_features), np.float32)
+        move(fallbacks.weights.T, weights.T, old, new)
+        firsts = dict(zip((first for first, _ in old), (first for first, _ in new), strict=True))
+        fallbacks = Fallbacks(np.array([firsts[each] for each in fallbacks.features.tolist()]), weights)
+    counts = move(model.counts, np.zeros(n_features, np.uint32), old, new)
+    return replace(model, parameters=parameters, counts=counts, fallbacks=fallbacks)
+
+
+def start_as_unknown(model: Model, old: Spans, new: Spans) -> None:
+    """In place: a new id starts with the weights of its part's first feature, which it scored as until now."""
+    for (_, used), (first, wanted) in zip(old, new, strict=True):
+        for table in model.parameters.slot()[1:] if wanted > used else ():
+            table[:, first + used : first + wanted] = table[:, first : first + 1]

@@ -1,0 +1,69 @@
+import numpy as np
+import polars as pl
+import pytest
+
+import fmkit
+from fmkit import FMRecommender
+from fmkit.presets import FPMC, PITF
+
+MODELS = {
+    "squared": lambda: FMRecommender(rank=8),
+    "warp": lambda: FMRecommender(rank=8, loss="warp"),
+    "softmax": lambda: FMRecommender(rank=8, loss="softmax"),
+    "history": lambda: FMRecommender(rank=8, history=[("user", "item")]),
+    "fpmc": lambda: FPMC(rank=8),
+    "exact fpmc": lambda: FPMC(rank=8, exact=True),
+    "pitf": lambda: PITF(rank=8, item="order", tag="item"),
+}
+
+
+def log(name, users, items=range(100), seed=0, start=0):
+    """Users choose among the items with their own remainder by 4."""
+    rng, user, items = np.random.default_rng(seed), np.repeat(users, 12), np.array(items)
+    item = [rng.choice(items[items % 4 == each % 4]) for each in user]
+    frame = pl.DataFrame({"user": user, "item": item, "order": start + np.arange(len(user)) % 4})
+    return frame if "fpmc" in name or name == "pitf" else frame.drop("order")
+
+
+def share_right(name, model, users):
+    lists = model.recommend({"user": list(users), "order": [0] * len(users)} if name == "pitf" else users, 5)
+    return (lists["user"] % 4 == lists["item"] % 4).mean()
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_new_users_and_items_are_learned_and_saving_changes_nothing(name, tmp_path):
+    model = MODELS[name]().set_params(random_state=0).partial_fit(log(name, range(200)))
+    for step, batch in enumerate([log(name, range(200, 260), seed=1), log(name, range(100), range(100, 120), 2, 4)]):
+        model.save(tmp_path / "m.fm")
+        model.partial_fit(batch)
+        np.testing.assert_array_equal(
+            fmkit.load(tmp_path / "m.fm").partial_fit(batch).item_vectors(), model.item_vectors()
+        )
+        assert len(model.items_) == (100, 120)[step]
+    assert share_right(name, model, range(200, 260)) > 0.85
+    assert share_right(name, model, range(100, 200)) > 0.85
+    if name != "pitf":
+        lists = model.recommend(range(100, 200), 2, candidates=range(100, 120))
+        assert (lists["user"] % 4 == lists["item"] % 4).mean() > 0.8
+
+
+def test_the_events_of_all_batches_count_as_seen():
+    batches = [log("", range(40), seed=seed) for seed in range(3)]
+    model = FMRecommender(rank=4, random_state=0)
+    for batch in batches:
+        model.partial_fit(batch)
+    seen = pl.concat(batches).unique()
+    lists = model.recommend(range(40), 100)
+    assert lists.join(seen, on=["user", "item"]).is_empty()
+    assert len(lists) + len(seen) == 40 * 100
+
+
+def test_a_table_may_bring_new_items():
+    def table(size):
+        return {"item": {"item": np.arange(size), "kind": [f"k{each % 4}" for each in range(size)]}}
+
+    model = FMRecommender(rank=8, random_state=0).fit(log("", range(200)), tables=table(100))
+    lists = model.partial_fit(log("", range(10), seed=1), tables=table(140)).recommend(
+        range(200), 2, candidates=range(100, 140)
+    )
+    assert (lists["user"] % 4 == lists["item"] % 4).mean() > 0.9
