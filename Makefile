@@ -8,7 +8,7 @@ demo: $(VENV)/has-demo
 	$(BIN)/fmkit demo
 
 test: $(VENV)/has-dev
-	$(BIN)/pytest -q -n auto --maxprocesses 4
+	$(BIN)/pytest -q -rs -n auto --maxprocesses 4 --dist loadgroup
 
 lint: $(VENV)/has-dev
 	$(BIN)/ruff check .

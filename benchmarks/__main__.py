@@ -7,7 +7,7 @@ import tempfile
 from importlib import import_module
 from pathlib import Path
 
-SUITES = ("stochastic", "sweeps", "accuracy", "frames", "recommendation", "structures", "compatibility")
+SUITES = ("stochastic", "sweeps", "accuracy", "frames", "recommendation", "structures", "compatibility", "scale")
 
 
 def main() -> None:

@@ -45,6 +45,8 @@ class Bench:
 
     def compare(self, work: str, peer: str, ours: Callable[[], Run], theirs: Callable[[], Run]) -> None:
         ours()  # compiles, or loads the compiled kernels
+        if peer.startswith("fmkit"):
+            theirs()
         mine, other = (_medians(runs) for runs in zip(*[(ours(), theirs()) for _ in range(self.repeats)], strict=True))
         times = f"{mine.seconds:.3g} | {other.seconds:.3g} | **{other.seconds / mine.seconds:.1f}×**"
         print(f"| {work} | {peer} | {times} | {_show(mine.result)} | {_show(other.result)} |", flush=True)

@@ -25,7 +25,7 @@ __all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("metrics", "plots", "presets", "splits"):
+    if name in ("metrics", "plots", "presets", "spark", "splits"):
         return import_module(f"fmkit.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'fmkit' has no attribute {name!r}")

@@ -67,7 +67,7 @@ def fit(
     start = (previous.model, previous.state) if previous else (None, None)
     history = previous.history if previous else []
 
-    def attempt(recipe: int, rows: Sample, held_out: Sample | None, patience: int | None, passes: int) -> _Attempt:
+    def attempt(recipe: int, rows: Sample, held_out: Sample | None, patience: int | None, passes: int) -> Attempt:
         progress.begin(name if patience is None else f"{name}, trial {recipe + 1}", passes)
         solver = _SOLVERS["pairs" if isinstance(rows, Pairs) else name](
             rows, replace(settings, recipe=RECIPES[name][recipe]), *start
@@ -76,9 +76,9 @@ def fit(
         run = train(
             solver, passes, progress, held_out.validator(settings.threads) if held_out else None, patience, keep_best
         )
-        return _Attempt(recipe, run, solver if keep_best or patience is None else None)
+        return Attempt(recipe, run, solver if keep_best or patience is None else None)
 
-    def best_attempt(rows: Sample, held_out: Sample) -> _Attempt:
+    def best_attempt(rows: Sample, held_out: Sample) -> Attempt:
         best = attempt(recipes[0], rows, held_out, PATIENCE, settings.passes)
         for recipe in recipes[1:]:
             try:
@@ -113,7 +113,7 @@ def fit(
 
 
 @dataclass(frozen=True)
-class _Attempt:
+class Attempt:
     recipe: int
     run: Run
     solver: Solver | None  # dropped where only the run's losses matter

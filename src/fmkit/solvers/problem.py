@@ -65,7 +65,7 @@ def held_out_mask(count: int, key: int, most: int = 200_000) -> np.ndarray:
     """A random tenth."""
     order, mask = np.empty(count, np.uint32), np.zeros(count, bool)
     shuffle(np.arange(count, dtype=np.uint32), key, order)
-    mask[order[: min(max(1, count // 10), most)]] = True
+    mask[order[: min(max(1, count // 10), most, count - 1)]] = True
     return mask
 
 

@@ -195,6 +195,14 @@ class Lists:
     def lists(self, separator: str | None) -> "Lists":
         return self
 
+    @property
+    def counts(self) -> np.ndarray:
+        """How often each of the members' values occurs in the rows."""
+        if not (len(self.codes) and len(self.members.codes)):
+            return self.members.counts
+        uses = np.repeat(np.bincount(self.codes, minlength=len(self.starts) - 1), np.diff(self.starts))
+        return np.bincount(self.members.codes, uses, len(self.members.values)).astype(np.int64)
+
 
 def distinct_integers(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Codes, and the distinct keys in order of appearance."""

@@ -55,7 +55,9 @@ class Column:
             return _hashed(name, label, cells, int(argument or _BUCKETS))
         if kind == "set":
             cells = cells.lists(argument)
-            return cls(name, label, kind, argument, {"": Sets.fit(cells, pool)}), cells
+            return cls(
+                name, label, kind, argument, {"": Sets(Vocabulary.fit(cells.members, pool, cells.counts))}
+            ), cells
         if isinstance(cells, Lists):
             raise ValueError(f"Column {label!r} holds lists, so it cannot be a {kind}. Read it as a set.")
         parts: dict[str, Part] = {}

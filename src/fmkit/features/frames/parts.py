@@ -49,14 +49,6 @@ class Ids:
 class Sets(Ids):
     """A row's n distinct members at 1/√n each."""
 
-    @classmethod
-    def fit(cls, lists: Lists, pool: bool) -> "Sets":
-        members, counts = lists.members, None
-        if len(lists.codes) and len(members.codes):
-            uses = np.repeat(np.bincount(lists.codes, minlength=len(lists.starts) - 1), np.diff(lists.starts))
-            counts = np.bincount(members.codes, uses, len(members.values)).astype(np.int64)
-        return cls(Vocabulary.fit(members, pool, counts))
-
     def piece(self, cells: Lists) -> Piece:
         return Piece(
             set_rows(cells.starts, self.vocabulary.row_slots(cells.members), self.vocabulary.size), cells.codes

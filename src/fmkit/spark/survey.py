@@ -1,0 +1,140 @@
+"""One encoding for all workers: kinds, scales and a recipe from a sample, then the ids of all rows."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+from sklearn.base import is_classifier
+
+from fmkit.features.frames.cells import Cells, Lists, objects
+from fmkit.features.frames.parts import Ids
+from fmkit.features.frames.schema import Schema
+from fmkit.features.frames.vocabulary import Vocabulary
+from fmkit.features.scaling import Scaling
+from fmkit.solvers.fitting import fit
+from fmkit.solvers.problem import Settings
+from fmkit.solvers.recipes import RECIPES
+from fmkit.solvers.start import constant_scores
+from fmkit.spark.arrow import features_of, labels_of, map_partitions, named
+
+_SAMPLE_ROWS, _MOST_CLASSES = 100_000, 10_000
+
+
+class Roles(NamedTuple):
+    """The names of the columns."""
+
+    features: list[str]
+    label: str
+    weight: str | None
+
+    def split(self, table: Any) -> tuple[Any, np.ndarray, np.ndarray | None]:
+        return (
+            features_of(table, self.features),
+            labels_of(table, self.label),
+            self.weight and labels_of(table, self.weight),
+        )  # type: ignore[return-value]
+
+
+@dataclass(frozen=True)
+class Survey:
+    encoder: Any
+    settings: Settings
+    recipe: int
+    classes: Any
+    unit: float  # of the weights
+    bias: Any
+    rows: int
+    mean_length: float  # of a row
+    sampled: np.ndarray  # per feature of a vector, whether the sample had it
+
+
+def survey(frame: DataFrame, roles: Roles, estimator: Any) -> Survey:
+    rows, classes = _count(frame, roles.label, is_classifier(estimator))
+
+    def on_sample(table: Any, _: int) -> Iterator[Survey]:
+        encoder, sample, settings, known, unit = estimator._open(*roles.split(table), None, classes)
+        racing = estimator.early_stopping and (estimator.l2 is None or estimator.learning_rate is None)
+        recipe = fit(sample, replace(settings, passes=0), True, verbose=False).recipe if racing else 0
+        settings, bias = (
+            replace(settings, recipe=RECIPES["adagrad"][recipe]),
+            constant_scores(sample, settings.response),
+        )
+        yield Survey(
+            encoder, settings, recipe, known, unit, bias, rows, sample.design.mean_length, sample.census().counts > 0
+        )
+
+    # A task that runs again may get its rows in another order, so they are sorted by their content.
+    content, sample = F.xxhash64(*(named(frame, name) for name in frame.columns)), frame
+    if rows > _SAMPLE_ROWS:
+        sample = frame.sortWithinPartitions(content).sample(_SAMPLE_ROWS / rows, seed=0)
+    (found,) = map_partitions(sample.repartition(1).sortWithinPartitions(content), on_sample).collect()
+    complete = _with_all_ids if isinstance(found.encoder, Schema) else _with_all_scales
+    encoder = complete(frame, roles, found)
+    return replace(found, encoder=encoder, settings=replace(found.settings, structure=estimator._structure(encoder)))
+
+
+def _count(frame: DataFrame, label: str, classifying: bool) -> tuple[int, np.ndarray | None]:
+    """The number of rows, and the classes."""
+    labels = frame.select(named(frame, label).alias("label"))
+    groups = labels.groupBy("label" if classifying else F.when(F.col("label").isNotNull(), 0)).count()
+    counts = dict(groups.limit(_MOST_CLASSES + 1).collect())
+    if None in counts or not counts:
+        fault = f"{label!r} is null in {counts[None]:,} rows. Drop or fill them" if counts else "There are no rows"
+        raise ValueError(f"Each row needs its label. {fault}.")
+    if len(counts) > _MOST_CLASSES:
+        raise ValueError(f"{label!r} has over {_MOST_CLASSES:,} classes. For a quantity, use SparkFMRegressor.")
+    return sum(counts.values()), np.unique(list(counts)) if classifying else None
+
+
+def _with_all_ids(frame: DataFrame, roles: Roles, found: Survey) -> Schema:
+    schema: Schema = found.encoder
+
+    def count(table: Any, _: int) -> Iterator[tuple[tuple[str, str], tuple[np.ndarray, np.ndarray]]]:
+        cells = schema.read(schema.source(table), 1)
+        for column in (column for column in schema.columns if column.kind != "hash"):
+            for view in (view for view, part in column.parts.items() if isinstance(part, Ids)):
+                values = column.view(cells[column.name], view)
+                yield (
+                    (column.name, view),
+                    ((values.members if isinstance(values, Lists) else values).keys(), values.counts),
+                )
+
+    def vocabulary(parts: Iterable[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
+        keys, counts = map(np.concatenate, zip(*parts, strict=True))
+        keys = Vocabulary.fit(Cells("ids", keys), True, counts).keys
+        return objects(sorted(keys.tolist(), key=str)) if keys.dtype == object else keys
+
+    tasks = min(len(schema.columns), frame.sparkSession.sparkContext.defaultParallelism)
+    keys = map_partitions(frame, count).groupByKey(tasks).mapValues(vocabulary).collectAsMap()
+
+    def complete(name: str, view: str, part: Any) -> Any:
+        if (name, view) not in keys:
+            return part
+        return replace(
+            part, vocabulary=Vocabulary(keys[name, view], part.vocabulary.as_text or keys[name, view].dtype == object)
+        )
+
+    columns = [
+        replace(each, parts={view: complete(each.name, view, part) for view, part in each.parts.items()})
+        for each in schema.columns
+    ]
+    return replace(schema, columns=columns, n_rows=found.rows)
+
+
+def _with_all_scales(frame: DataFrame, roles: Roles, found: Survey) -> Any:
+    """A column that the sample lacks gets the largest scale that any partition asks for."""
+    encoder = found.encoder
+    if found.sampled.all() or found.rows <= _SAMPLE_ROWS:
+        return encoder
+
+    def scales(table: Any, _: int) -> Iterator[np.ndarray]:
+        scaling = encoder.grow(features_of(table, roles.features), found.sampled)[0].scaling
+        if scaling is not encoder.scaling:
+            yield scaling.scale
+
+    shift, scale = encoder.scaling.columns(encoder.n_features)
+    largest = map_partitions(frame, scales).fold(np.float64(0), np.maximum)
+    return replace(encoder, scaling=Scaling(shift, np.maximum(largest, scale))) if largest.any() else encoder
