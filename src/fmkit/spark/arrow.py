@@ -1,8 +1,9 @@
 """From a DataFrame's columns, through Arrow, to what estimators take."""
 
+import gc
 import pickle
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +14,9 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from fmkit.features.frames.cells import objects
+
+T = TypeVar("T")
+_MANY_OBJECTS = 20_000
 
 
 def named(frame: DataFrame, name: str) -> Column:
@@ -54,6 +58,14 @@ def labels_of(table: Any, name: str) -> np.ndarray:
     return objects(column.to_pylist()) if pa.types.is_decimal(column.type) else column.to_numpy()
 
 
+def settled(value: T) -> T:
+    """Spark collects garbage after each task, which takes 0.1 s among Numba's objects unless those are set aside."""
+    if len(gc.get_objects()) > _MANY_OBJECTS:
+        gc.collect()
+        gc.freeze()
+    return value
+
+
 def map_batches(frame: DataFrame, work: Callable[[Iterator[Any]], Iterator[Any]], schema: Any) -> DataFrame:
     """`mapInArrow` without empty batches, and for any column names: Spark's own trips over dots."""
     names = frame.columns
@@ -69,6 +81,6 @@ def map_partitions(frame: DataFrame, work: Callable[[Any, int], Iterable[Any]]) 
     def pickled(batches: Iterable[Any]) -> Iterator[Any]:
         batches, task = list(batches), TaskContext.get()
         for result in work(pa.Table.from_batches(batches), task.partitionId()) if batches and task else ():
-            yield pa.record_batch([pa.array([pickle.dumps(result, 5)], pa.binary())], ["result"])
+            yield pa.record_batch([pa.array([pickle.dumps(settled(result), 5)], pa.binary())], ["result"])
 
-    return map_batches(frame, pickled, "result binary").rdd.map(lambda row: pickle.loads(row[0]))
+    return map_batches(frame, pickled, "result binary").rdd.map(lambda row: settled(pickle.loads(row[0])))

@@ -14,7 +14,7 @@ from fmkit.features.frames.parts import Ids
 from fmkit.features.frames.schema import Schema
 from fmkit.features.frames.vocabulary import Vocabulary
 from fmkit.features.scaling import Scaling
-from fmkit.solvers.fitting import fit
+from fmkit.solvers.fitting import PATIENCE, fit
 from fmkit.solvers.problem import Settings
 from fmkit.solvers.recipes import RECIPES
 from fmkit.solvers.start import constant_scores
@@ -57,7 +57,8 @@ def survey(frame: DataFrame, roles: Roles, estimator: Any) -> Survey:
     def on_sample(table: Any, _: int) -> Iterator[Survey]:
         encoder, sample, settings, known, unit = estimator._open(*roles.split(table), None, classes)
         racing = estimator.early_stopping and (estimator.l2 is None or estimator.learning_rate is None)
-        recipe = fit(sample, replace(settings, passes=0), True, verbose=False).recipe if racing else 0
+        trial = replace(settings, passes=settings.passes and max(settings.passes, PATIENCE + 1))
+        recipe = fit(sample, trial, True, verbose=False).recipe if racing else 0
         settings, bias = (
             replace(settings, recipe=RECIPES["adagrad"][recipe]),
             constant_scores(sample, settings.response),

@@ -21,7 +21,7 @@ from fmkit.solvers.fitting import DEFAULT_PASSES, PATIENCE, Attempt, Fit
 from fmkit.solvers.loop import train
 from fmkit.solvers.problem import FEWEST_TO_SPLIT
 from fmkit.solvers.progress import ProgressBar
-from fmkit.spark.arrow import map_partitions
+from fmkit.spark.arrow import map_partitions, settled
 from fmkit.spark.survey import Roles, survey
 
 _SHARE_ENTRIES, _FEWEST_ROWS, _SHARES_PER_CORE, _MOST_DEALT = 1 << 26, 200, 4, 32
@@ -110,7 +110,7 @@ def _censuses(shares: Any, n_features: int, kinds: list[bool | None]) -> list[Ce
             census = sample.census()
             row[:2] = len(sample.order), 1024 * census.mean_square_norm * len(sample.order)
             row[2 + item[1].features] = census.counts
-        return table
+        return settled(table)
 
     return [
         Census(row[2:].clip(max=2**32 - 1).astype(np.uint32), np.zeros(0, np.uint32), float(row[1] / 1024 / row[0]))
@@ -125,7 +125,7 @@ def _exchange(shares: Any, start: Round) -> tuple[list[Changes], np.ndarray]:
     edges, sent = np.linspace(-1, factors.shape[1], shards + 1).astype(int).tolist(), context.broadcast(start)
 
     def work(item: tuple[int, Share]) -> Iterator[tuple[int, tuple[Any, ...]]]:
-        changes, totals = sent.value.run(item[1], item[0])
+        changes, totals = settled(sent.value.run(item[1], item[0]))
         for shard, edge in enumerate(pairwise(edges)):
             yield shard, (item[0], [each.between(*edge) for each in changes], totals)
 
