@@ -7,7 +7,17 @@ import tempfile
 from importlib import import_module
 from pathlib import Path
 
-SUITES = ("stochastic", "sweeps", "accuracy", "frames", "recommendation", "structures", "compatibility", "scale")
+SUITES = (
+    "stochastic",
+    "sweeps",
+    "accuracy",
+    "frames",
+    "recommendation",
+    "structures",
+    "compatibility",
+    "scale",
+    "calls",
+)
 
 
 def main() -> None:

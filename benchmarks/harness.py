@@ -1,12 +1,15 @@
 """Running two sides in turn and reporting the ratio of their medians."""
 
 import os
+import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
 
+FMKIT = Path(sys.executable).with_name("fmkit")
 HEADER = "| work | peer | fmkit s | peer s | ratio | fmkit's result | peer's result |\n|" + "---|" * 7
 CASES: list[tuple[tuple[str, str], Callable[..., None]]] = []
 

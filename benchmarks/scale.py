@@ -3,7 +3,6 @@
 import subprocess
 import sys
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,9 +13,8 @@ import fmkit
 from benchmarks import local_spark
 from benchmarks import xlearn_runner as xlearn
 from benchmarks.datasets import Data, Split
-from benchmarks.harness import Bench, Run, case, timed
+from benchmarks.harness import FMKIT, Bench, Run, case, timed
 
-FMKIT = Path(sys.executable).with_name("fmkit")
 _VW = """
 import vowpalwabbit
 common = "--quiet --loss_function logistic "

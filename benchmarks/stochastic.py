@@ -1,10 +1,8 @@
 """AdaGrad, the libsvm reader and prediction."""
 
 import subprocess
-import sys
 import tracemalloc
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from sklearn.linear_model import LogisticRegression
@@ -12,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 import fmkit
 from benchmarks import xlearn_runner as xlearn
 from benchmarks.datasets import Data, Split, click_log, holding_out
-from benchmarks.harness import Bench, Run, case, per_call, per_pass, timed
+from benchmarks.harness import FMKIT, Bench, Run, case, per_call, per_pass, timed
 
 EPOCHS = 4
 
@@ -55,7 +53,7 @@ def files(bench: Bench, data: Data) -> None:
     path = data.clicks_path()
 
     def compare(threads: int) -> None:
-        command = [Path(sys.executable).with_name("fmkit"), "train", path, "--epochs", "3", "-j", str(threads)]
+        command = [FMKIT, "train", path, "--epochs", "3", "-j", str(threads)]
         bench.compare(
             f"read clicks, {threads} thr.",
             "xLearn",

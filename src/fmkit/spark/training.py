@@ -26,7 +26,7 @@ from fmkit.spark.survey import Roles, survey
 
 _SHARE_ENTRIES, _FEWEST_ROWS, _SHARES_PER_CORE, _MOST_DEALT = 1 << 26, 200, 4, 32
 _HELD_OUT, _AFFORDABLE = 20_000, 0.03  # above this share of the rows, a second model trains on the held-out ones too
-_SHARD_FLOATS = 1 << 23
+_SHARD_FLOATS, _SHARDS_PER_JOB = 1 << 23, 16  # Spark refuses a job whose results exceed 1 GB
 
 
 def fit_on_spark(frame: DataFrame, roles: Roles, estimator: Any) -> Any:
@@ -134,9 +134,9 @@ def _exchange(shares: Any, start: Round) -> tuple[list[Changes], np.ndarray]:
         yield [merge(list(each)) for each in zip(*changes, strict=True)], np.sum(totals, axis=0)
 
     try:
-        merged, totals = zip(
-            *shares.flatMap(work).partitionBy(shards, int).mapPartitions(combine).collect(), strict=True
-        )
+        results = shares.flatMap(work).partitionBy(shards, int).mapPartitions(combine)
+        jobs = [range(shards)[first : first + _SHARDS_PER_JOB] for first in range(0, shards, _SHARDS_PER_JOB)]
+        merged, totals = zip(*(each for job in jobs for each in context.runJob(results, iter, list(job))), strict=True)
     finally:
         sent.destroy()
     return [Changes(*map(np.concatenate, zip(*each, strict=True))) for each in zip(*merged, strict=True)], totals[0]
