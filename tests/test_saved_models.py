@@ -29,6 +29,11 @@ MODELS = {
     "frame-ordinal": (FMRegressor(loss="ordinal", history=[("user", "item")]), (FRAME, LEVELS), {"tables": TABLES}),
     "frame-svdpp": (presets.SVDpp(exact=True), (FRAME, LEVELS), {}),
     "frame-recommender": (FMRecommender(history=[("user", "item")]), (LOG,), {"tables": TABLES}),
+    "frame-hashed-ftrl": (FMClassifier(l1=0.1, columns={"item": "hash:16", "tags": "hash:8"}), (FRAME, LEVELS), {}),
+    "frame-mf": (presets.MF(solver="als"), (FRAME, LEVELS), {}),
+    "frame-parafac": (presets.PARAFAC(modes=["user", "item", "tag"]), (FRAME, LEVELS), {}),
+    "frame-pitf": (presets.PITF(exact=True), (LOG,), {}),
+    "array-sgd": (FMClassifier(solver="sgd", loss="hinge"), (ARRAY, LEVELS), {}),
     "frame-fpmc": (presets.FPMC(), (LOG,), {}),
 }
 
@@ -46,6 +51,20 @@ def test_a_saved_model_still_gives_its_predictions(version, name):
     assert files
     for file in files:
         np.testing.assert_allclose(answers(SAVED / str(version) / file), expected[file], atol=1e-4, err_msg=file)
+
+
+@pytest.mark.parametrize("path", sorted(SAVED.glob("*/frame-*.fm")), ids=lambda path: f"{path.parent.name}-{path.stem}")
+def test_a_saved_model_goes_on_training(path):
+    model = fmkit.load(path)
+    passes = model.best_iter_
+    if hasattr(model, "recommend"):
+        model.partial_fit(LOG)
+    elif hasattr(model, "partial_fit"):
+        model.partial_fit(FRAME, LEVELS)
+    else:
+        model.warm_start = True
+        model.fit(FRAME, LEVELS)
+    assert model.best_iter_ > passes
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """A trained model: one FM per output, or a posterior of them, and the link from scores to predictions."""
 
 from dataclasses import dataclass, field, fields
+from operator import index
 from typing import Any
 
 import numpy as np
@@ -107,7 +108,9 @@ class Model:
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Model":
         values = {each.name: state[each.name] for each in fields(cls)}
-        values |= {"parameters": Parameters.from_state(state["parameters"]), "response": Response(**state["response"])}
+        said = Response(**state["response"])
+        response = Response(str(said.loss), index(said.outputs), float(said.shift), float(said.scale), said.levels)
+        values |= {"parameters": Parameters.from_state(state["parameters"]), "response": response}
         if values["fallbacks"]:
             features, weights = values["fallbacks"]
             if features.ndim != 1 or weights.shape[:-1] != (len(features), values["response"].outputs):
@@ -116,4 +119,6 @@ class Model:
         model = cls(**values)
         if model.counts.shape != (model.parameters.n_features,) or model.parameters.heads % model.response.outputs:
             raise ValueError("the weights do not match the features or the outputs")
+        if response.loss == "ordinal" and model.cutpoints.shape != (model.draws, response.levels.size - 1):
+            raise ValueError("the cutpoints do not match the ratings")
         return model

@@ -188,6 +188,8 @@ class Engine:
         schema, catalogue = Schema.from_state(state["queries"]), Catalogue(Schema.from_state(state["items"]))
         if schema.n_features + catalogue.schema.n_features != model.parameters.n_features:
             raise ValueError("the weights do not match the encoders")
+        if state["popularity"].shape != (len(catalogue),):
+            raise ValueError("the popularity does not match the items")
 
         def sparse(key: str | None, saved: dict[str, Any]) -> Any:
             shape = schema.find(key)[0].vocabulary.size if key else 0, len(catalogue)

@@ -49,5 +49,15 @@ def learn_further(
     return engine, replace(fit, model=engine.model, state=state, history=fit.history + history, best_iter=solver.passes)
 
 
+def check_past(engine: Engine, state: dict[str, Any]) -> None:
+    """A saved model's events will index kernels' arrays."""
+    if "past" in state:
+        past = Events(**state["past"])
+        sizes = [(slots, engine.schema.find(key)[0].vocabulary.size) for key, slots in past.keys.items()]
+        for values, size in [(past.item, len(engine.catalogue)), *sizes]:
+            if values.shape != past.query.shape or not 0 <= values.min() <= values.max() < size:
+                raise ValueError("its events do not match its ids")
+
+
 def _spans(queries: Schema, catalogue: Catalogue) -> Spans:
     return queries.spans() + [(queries.n_features + first, used) for first, used in catalogue.schema.spans()]

@@ -16,7 +16,7 @@ from fmkit.features.frames.sources import Source, is_frame, make_frame
 from fmkit.model.model import Response
 from fmkit.model.structure import TWO_SIDED, Structure
 from fmkit.recommend.engine import Engine, Queries
-from fmkit.recommend.further import learn_further
+from fmkit.recommend.further import check_past, learn_further
 from fmkit.recommend.log import read_log
 from fmkit.recommend.newcomers import with_events
 from fmkit.recommend.plan import Plan
@@ -77,8 +77,11 @@ class FMRecommender(Fitted):
         """Learn from further events, which may bring new ids. On a new estimator, this fits the first batch."""
         return self._train(log, sample_weight, tables, growing=True)
 
-    def _train(self, log: Any, sample_weight: Any, tables: Any, growing: bool) -> Self:
+    def _check_parameters(self) -> None:
         check_parameters(self, loss=catalog.losses_of("FMRecommender"), solver=("auto", "als", *catalog.SAMPLING))
+
+    def _train(self, log: Any, sample_weight: Any, tables: Any, growing: bool) -> Self:
+        self._check_parameters()
         plan, threads = self._plan(), self._threads
         structure = Structure((int(self.rank) * plan.rank_multiple,))
         # Rotating the factors, as the squared loss does, would mix an exact model's shares of them.
@@ -188,7 +191,10 @@ class FMRecommender(Fitted):
         return {"engine": self._engine.state()}
 
     def _restore(self, content: dict[str, Any], result: Fit) -> Self:
-        return self._adopt(Engine.from_state(content["engine"], result.model), result)
+        self._check_parameters()
+        engine = Engine.from_state(content["engine"], result.model)
+        check_past(engine, result.state)
+        return self._adopt(engine, result)
 
 
 def _check_k(k: Any) -> int:

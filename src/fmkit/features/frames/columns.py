@@ -120,7 +120,13 @@ class Column:
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Column":
-        return replace(cls(**state), parts={part["view"]: part_from_state(part) for part in state["parts"]})
+        column = replace(cls(**state), parts={part["view"]: part_from_state(part) for part in state["parts"]})
+        views = ("order", *(_CALENDAR if column.kind == "time" else [""]))
+        if not isinstance(column.name, str) or any(
+            view not in views or isinstance(part, Ordered) != (view == "order") for view, part in column.parts.items()
+        ):
+            raise ValueError(f"the parts of column {column.name!r} are not valid")
+        return column
 
 
 def _hashed(name: str, label: str, cells: Cells | Lists, buckets: int) -> tuple[Column, Cells | Lists]:

@@ -255,7 +255,15 @@ class Schema:
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Schema":
         columns, related = map(Column.from_state, state["columns"]), map(Relation.from_state, state["relations"])
-        return cls(columns=list(columns), relations=list(related), **{name: state[name] for name in _PLAIN_FIELDS})
+        schema = cls(columns=list(columns), relations=list(related), **{name: state[name] for name in _PLAIN_FIELDS})
+        used = [column.name for column in schema.columns if column.parts]
+        if (
+            schema.names != [str(column.name) for column in schema.columns]
+            or any(each.key not in used for each in schema.relations)
+            or not (isinstance(schema.library, str) and schema.library.isidentifier())
+        ):
+            raise ValueError("its columns do not match their names")
+        return schema
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.__dataclass_fields__}  # without what is cached
