@@ -171,3 +171,18 @@ def test_mangled_index_files_stay_in_range_or_are_refused(tmp_path):
         except ValueError as error:
             assert "index" in str(error)
     assert 0 < read < 600
+
+
+@pytest.mark.parametrize("method", ["mcmc", "als -regular 1", "sgd -learn_rate 0.02"])
+def test_extreme_columns_and_targets_are_learned_and_saved(libfm, method):
+    X = np.random.default_rng(0).normal(size=(500, 2)) + np.array([1e5, 0])
+    y = 1e6 + (X[:, 0] - 1e5) * X[:, 1]
+    fmkit.write_libsvm("far", X, y)
+    libfm(f"-task r -train far -test far -dim 1,1,2 -seed 0 -out far.out -save_model far.model -method {method}")
+    assert np.std(np.loadtxt("far.out") - y) < 0.3
+    assert np.std(brute_force(X, *read_libfm_model("far.model")) - y) < 0.3
+
+
+def test_labels_of_one_class_are_refused(libfm):
+    fmkit.write_libsvm("ones", np.eye(2), [1, 2])
+    assert "one class" in libfm("-task c -train ones -test ones", fails=True)

@@ -63,7 +63,7 @@ def test_the_progressive_loss_is_of_rows_not_yet_learned(run):
     [
         *(("d.libsvm", line) for line in ("1 3:x", "yes 3:1", "5 3:1", "3:1")),
         ("d.libffm", "1 9:300:1"),
-        *(("d.csv", line) for line in ("1,a,2,3", "1,a", "oops,a,2", ",a,2", "7,a,2", "1,a,2.5")),
+        *(("d.csv", line) for line in ("1,a,2,3", "1,a", "oops,a,2", ",a,2", "7,a,2")),
     ],
 )
 def test_a_bad_line_is_named_and_the_run_goes_on_once_it_is_fixed(name, fault, run):
@@ -162,6 +162,28 @@ def test_a_first_buffer_of_one_class_needs_the_classes(run):
     options = ["train", "sorted.csv", "--target", "click", "--stream", "--shuffle-buffer", 1000]
     assert "shuffle a sorted file" in run(*options, fails=True)
     assert "FMClassifier" in run(*options, "--classes", "0,1")
+
+
+def test_a_finished_file_that_has_changed_is_refused(run):
+    options = write("a.csv", slice(4000))
+    write("b.csv", slice(4000, None))
+    Path("b.csv").write_text(Path("b.csv").read_text() + "oops\n")
+    run("train", "a.csv", "b.csv", *options, fails=True)
+    write("a.csv", slice(1, 4001))
+    assert "a.csv has changed" in run("train", "a.csv", "b.csv", *options, fails=True)
+
+
+def test_joined_files_with_day_first_dates_and_weights(run):
+    days = pl.date_range(pl.date(2024, 1, 13), pl.date(2024, 2, 11), eager=True).gather(np.arange(6000) // 200)
+    weight = np.arange(6000) % 2
+    table = pl.DataFrame({"day": days.dt.strftime("%d/%m/%Y"), "w": weight, "y": np.where(weight, days.dt.month(), 50)})
+    Path("d.csv").write_text(table[:100].write_csv() + table[100:].write_csv())
+    report = run(
+        "train", "d.csv", "--target", "y", "--weight", "w", "--task", "regression", "--stream", "--shuffle-buffer", 500
+    )
+    assert "6,000 rows" in report
+    assert float(run("train", "d.csv", "--start-from", "model.fm").split("progressive rmse")[1].split()[0]) < 1
+    assert "--rank does not go" in run("train", "d.csv", "--start-from", "model.fm", "--rank", 3, fails=True)
 
 
 def test_a_log_streams_into_a_recommender(run):

@@ -129,10 +129,43 @@ def test_classes_are_fixed_by_the_first_call():
     assert not hasattr(FMClassifier(solver="mcmc"), "partial_fit")
 
 
-def test_fractions_in_a_column_that_began_as_ids_are_refused():
-    model = FMRegressor().partial_fit({"price": [1, 2], "user": [1, 2]}, [1.0, 2.0])
-    with pytest.raises(ValueError, match=r"'price', row 1: 2\.5 is a number"):
-        model.partial_fit({"price": [1, 2.5], "user": [1, 2]}, [1.0, 2.0])
+@pytest.mark.parametrize("columns", [None, {"amount": "number"}])
+@pytest.mark.parametrize("first", [[None] * 50, [0] * 50, [0.5], [1, 2]])
+@pytest.mark.parametrize("step", [1, 0.37])
+def test_a_column_that_the_first_batch_says_little_of_is_learned_later(first, step, columns):
+    amounts = np.random.default_rng(0).integers(100_000, size=9000) * step
+    model = FMRegressor(columns=columns, random_state=0).partial_fit({"amount": first}, np.zeros(len(first)))
+    feed(model, pl.DataFrame({"amount": amounts[:8000]}), amounts[:8000])
+    assert model.score({"amount": amounts[8000:]}, amounts[8000:]) > 0.95
+
+
+def test_a_column_that_began_empty_may_turn_out_to_hold_lists():
+    model = (
+        FMRegressor()
+        .partial_fit({"tags": [None, None]}, [1.0, 2.0])
+        .partial_fit({"tags": [["a"], ["a", "b"]]}, [1.0, 2.0])
+    )
+    assert model.columns_ == {"tags": "set: 2 values"}
+
+
+@pytest.mark.parametrize("size", [1, 2, 10])
+def test_an_arrays_scaling_follows_tiny_batches(size):
+    rng = np.random.default_rng(0)
+    user, level = rng.integers(20, size=2200), rng.normal(size=2200)
+    X = np.column_stack([np.eye(20)[user], 1e5 + level, np.append(1e5 + np.arange(2000), [101_990] * 200)])
+    y = np.sin(user) + level
+    assert feed(FMRegressor(rank=2, random_state=0), X[:2000], y[:2000], size).score(X[2000:], y[2000:]) > 0.8
+
+
+def test_restating_a_well_known_column_keeps_the_scores():
+    X = np.random.default_rng(0).normal(size=(300, 3))
+    model = FMRegressor(random_state=0).partial_fit(X, X[:, 0] * X[:, 1] + X[:, 2])
+    before = model.predict(X)
+    model.set_params(learning_rate=1e-20).partial_fit(
+        np.tile(X, (9, 1)) + np.array([40, 0, 30]), np.tile(before, 9), np.full(2700, 1e-9)
+    )
+    assert model._encoder.scaling.shift[[0, 2]].all()
+    np.testing.assert_allclose(model.predict(X), before, atol=2e-3)
 
 
 def test_hashing_is_the_documented_crc_of_each_id(tmp_path):

@@ -69,3 +69,11 @@ def test_a_frame_with_named_columns(tmp_path):
 def test_bad_groups_and_pairs(arguments, message):
     with pytest.raises(ValueError, match=message):
         FMRanker().fit(np.eye(3), **arguments)
+
+
+def test_a_whole_number_that_acts_only_within_queries_gets_its_order():
+    rng, query = np.random.default_rng(0), np.arange(3000) // 10
+    price = (rng.lognormal(8, 1.5, 300)[query] * rng.uniform(0.9, 1.1, 3000)).astype(int)
+    cheap = (price.reshape(-1, 10).argsort().argsort() < 2).ravel()
+    model = FMRanker(random_state=0).fit({"price": price[:2400]}, cheap[:2400], qid=query[:2400])
+    assert model.score({"price": price[2400:]}, cheap[2400:], qid=query[2400:]) > 0.9

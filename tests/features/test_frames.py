@@ -210,3 +210,13 @@ def test_bad_rows_at_prediction():
 def test_the_encoder_serves_other_models():
     frame = pd.DataFrame({"word": ["a", "b", "c"] * 40})
     assert cross_val_score(make_pipeline(FrameEncoder(), Ridge()), frame, np.arange(120) % 3, cv=3).min() > 0.99
+
+
+def test_order_that_a_stronger_column_hides_is_found_and_ids_get_none():
+    rng = np.random.default_rng(0)
+    own, user = rng.normal(100, 20, 300), rng.integers(100, size=300)
+    rival = (own + rng.normal(0, 10, 300)).astype(int)
+    y = rival - 1.25 * own + rng.normal(size=100)[user]
+    read = fmkit.FrameEncoder().fit({"own": own, "rival": rival, "user": user}, y).columns_
+    assert read["rival"].startswith("category and number:")
+    assert read["user"].startswith("category:")

@@ -67,3 +67,11 @@ def test_a_table_may_bring_new_items():
         range(200), 2, candidates=range(100, 140)
     )
     assert (lists["user"] % 4 == lists["item"] % 4).mean() > 0.9
+
+
+def test_a_tiny_first_batch_does_not_settle_the_penalty():
+    events = log("", range(300)).sample(fraction=1, shuffle=True, seed=0)
+    model = FMRecommender(rank=8, random_state=0)
+    for start in range(0, len(events), 300):
+        model.partial_fit(events[start : start + 300])
+    assert share_right("", model, range(300)) > 0.95

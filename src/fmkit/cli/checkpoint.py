@@ -8,9 +8,9 @@ from typing import Any
 import fmkit
 from fmkit.cli.job import Job
 from fmkit.formats.files import check_output, remove_scratch
-from fmkit.formats.pieces import START, Mark
+from fmkit.formats.pieces import START, Mark, fingerprint
 
-_FREE_TO_CHANGE = ("n_jobs", "verbose", "output", "checkpoint", "checkpoint_every", "stream")
+_FREE_TO_CHANGE = ("n_jobs", "verbose", "output", "checkpoint", "checkpoint_every", "stream", "decimal", "date_format")
 _SHORTEST_PAUSE, _WORK_PER_SAVE = 5.0, 20
 
 
@@ -22,6 +22,8 @@ class Progress:
     loss: float = 0.0  # summed over those
     scores: list[tuple[str, float]] = field(default_factory=list)  # of the best epoch so far, on the validation file
     fields: Any = None  # of a libffm stream, in their order
+    finished: list[int] = field(default_factory=list)  # the fingerprints of the files that have been read to their end
+    dates: dict[str, str] = field(default_factory=dict)  # the spelling of each column of dates
 
 
 class Checkpoint:
@@ -34,6 +36,7 @@ class Checkpoint:
         self._command = {name: str(value) for name, value in options.items() if name not in _FREE_TO_CHANGE}
         self._command["data"] = "\n".join(map(str, job.paths))
         self._every, self._cost, self._last = options["checkpoint_every"], 0.0, time.monotonic()
+        self._paths, self._dates = job.paths, job.reader.form.spellings
         remove_scratch(self.path)
         remove_scratch(options["output"])
 
@@ -45,6 +48,12 @@ class Checkpoint:
         for name in (name for name, value in self._command.items() if command.get(name) != value):
             differing = "files" if name == "data" else f"--{name.replace('_', '-')}"
             raise ValueError(f"{self.path} is from a run with other {differing}. Repeat its command, or delete it.")
+        for path, known in zip(self._paths, progress["finished"], strict=False):
+            if known != _fingerprint(path):
+                raise ValueError(
+                    f"{path} has changed since it was read. Restore it, or delete {self.path} to start again."
+                )
+        self._dates |= progress["dates"]
         return model, Progress(**progress | {"mark": Mark(*progress["mark"])})
 
     @property
@@ -54,6 +63,9 @@ class Checkpoint:
         return time.monotonic() - self._last >= pause
 
     def save(self, model: Any, progress: Progress) -> None:
+        done = self._paths if progress.epoch else self._paths[: progress.mark.file]
+        progress.finished += map(_fingerprint, done[len(progress.finished) :])
+        progress.dates = self._dates.copy()
         started, model._fit.state["stream"] = time.monotonic(), (self._command, asdict(progress))
         try:
             model.save(self.path)
@@ -61,3 +73,7 @@ class Checkpoint:
             del model._fit.state["stream"]
         self._last = time.monotonic()
         self._cost = self._last - started
+
+
+def _fingerprint(path: Path) -> int:
+    return fingerprint(path) if path.is_file() else 0

@@ -94,7 +94,9 @@ class Reader:
     @classmethod
     def from_options(cls, options: dict[str, Any]) -> "Reader":
         names = (each.rpartition("=") for each in options["names"] or [])
-        form = TextFormat(**{name: options[name] for name in TextFormat.__dataclass_fields__ if name != "names"})
+        form = TextFormat(
+            **{name: options[name] for name in TextFormat.__dataclass_fields__ if name not in ("names", "spellings")}
+        )
         if form.decimal not in (None, ".", ","):
             raise ValueError(f"--decimal {form.decimal} is not valid. Use . or ,")
         form = replace(form, separator=form.separator and form.separator.replace("\\t", "\t"))
@@ -116,6 +118,7 @@ class Reader:
     ) -> Reading:
         """`ids` stay text, as do `keys` unless they are whole numbers. `only` leaves unneeded columns unread."""
         form = replace(self.form, names=self.names.get(key, (key,) if key and not self.form.header else ()))
+        form = replace(form, spellings={}) if key else form
         needed = [*needed, *filter(None, [target, qid])]
 
         def join(pieces: list[Piece]) -> Data:

@@ -23,7 +23,7 @@ class Job:
         self.files = {key: Path(name) for key, name in pairs("--table", options["table"]).items()}
         self.inputs = [*self.paths, options["validation"], *self.files.values()]
         check_output(options["output"], *self.inputs)
-        self.recommending = options["rank_column"] is not None
+        self.weight, self.recommending = options["weight"], options["rank_column"] is not None
         if self.recommending:
             self.refuse(_NOT_FOR_RECOMMENDERS, "does not go with --rank-column")
         else:
@@ -87,7 +87,7 @@ class Job:
         return kinds | dict.fromkeys(filter(None, [self.options["weight"]]), "ignore") or None
 
     def weights(self, data: Data) -> Any:
-        return data.X[self.options["weight"]] if self.options["weight"] else None
+        return data.X[self.weight] if self.weight else None
 
     def validation(self, data: Data) -> Data | None:
         """Read as the training data was."""

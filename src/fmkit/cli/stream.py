@@ -26,6 +26,10 @@ from fmkit.solvers.loop import DivergenceError
 from fmkit.solvers.progress import ProgressBar
 
 FOR_STREAMS = ("shuffle_buffer", "checkpoint", "checkpoint_every", "classes")
+_OF_THE_MODEL = (
+    "rank", "degree", "field_aware", "learning_rate", "l1", "l2", "column", "ignore", "history", "list_separator",
+    "classes", "rank_column", "qid",
+)  # fmt: skip
 # The memory that training on a whole file takes: per byte of text, per cell of Parquet; and what gzip saves.
 _PER_LIBSVM_BYTE, _PER_CSV_BYTE, _PER_CELL, _GZIP_RATIO = 4, 12, 40, 5
 
@@ -57,10 +61,13 @@ class Stream:
             self.model, self.progress = resumed
             print(f"fmkit: going on from {self.checkpoint.path}.", file=sys.stderr)
         elif job.options["start_from"]:
+            job.refuse(_OF_THE_MODEL, "does not go with --start-from, whose model has its own settings")
             self.model = fmkit.load(job.options["start_from"])
-            _check_streamable(self.model)
+            asked = {name: job.options[name] for name in ("solver", "loss") if job.options[name] != "auto"}
+            _check_streamable(self.model.set_params(**asked))
         if self.model is not None:
             self.model.set_params(n_jobs=job.options["n_jobs"], verbose=False)
+            job.weight = job.weight or self.model._fit.state.get("weight_column")
 
     def run(self) -> tuple[Any, list[tuple[str, Any]]]:
         """The saved model, and lines for the report."""
@@ -104,7 +111,7 @@ class Stream:
             if isinstance(error, DivergenceError) or progress.rows == 0:
                 raise
             checkpoint.save(self.model, progress)  # bad rows are refused before they change the model
-            raise ValueError(f"{error} The same command then goes on from {checkpoint.path}.") from None
+            raise ValueError(f"{error} Once the file is fixed, the command goes on from {checkpoint.path}.") from None
 
     def _read(self) -> Iterator[Data]:
         """The first buffer decides how the others are typed."""
@@ -118,7 +125,7 @@ class Stream:
     def _later_reading(self) -> Reading:
         if not hasattr(self.model, "columns_"):
             return self.job.reader.sparse(None, True)
-        more = [*filter(None, [self.options["weight"], getattr(self.model, "order", None)])]
+        more = [*filter(None, [self.job.weight, getattr(self.model, "order", None)])]
         return self.job.reader.for_model(self.model, True, self.options["target"], more=more)
 
     def _learn(self, data: Data) -> None:
@@ -136,12 +143,14 @@ class Stream:
             model.partial_fit(X, self.job.weights(data), tables=self.tables)
         else:
             model._learn(X, y, self.job.weights(data), self.tables, classes, self.progress.epoch, undo=False)
-        self.model, self.tables = model, None
+        self.model, self.tables, model._fit.state["weight_column"] = model, None, self.job.weight
 
     def _classes(self, model: Any, data: Data) -> np.ndarray | None:
         y, listed = np.asarray(data.y), self.options["classes"]
         if listed:
             names = np.array(listed.split(","), object)
+            if y.dtype == bool:
+                return np.array([False, True])
             return np.unique(
                 names if y.dtype.kind in "OU" else check_numbers(names, len(names), "--classes").astype(y.dtype)
             )

@@ -17,7 +17,7 @@ from fmkit.features.design import Design
 from fmkit.features.frames.schema import Schema
 from fmkit.features.normalised import NormalisedEncoder
 from fmkit.kernels.rows import NO_VALUES
-from fmkit.model.growth import moved
+from fmkit.model.growth import moved, same_places
 from fmkit.model.model import Model, Response
 from fmkit.model.plain import plain_weights
 from fmkit.model.structure import FIELD_AWARE, Structure
@@ -102,7 +102,9 @@ class BaseFM(Fitted, Insight):
         )
         return self._restricted(Settings(structure, response, seed, *values, solver=solver), encoder)
 
-    def _read_training(self, X: Any, y: Any, tables: Any, growing: bool = False) -> tuple[Encoder, Design, np.ndarray]:
+    def _read_training(
+        self, X: Any, y: Any, tables: Any, growing: bool = False, groups: Any = None
+    ) -> tuple[Encoder, Design, np.ndarray]:
         """The encoder, the design and the checked targets."""
         if self._previous:
             encoder = self._schema.with_tables(tables) if tables else self._encoder
@@ -112,7 +114,7 @@ class BaseFM(Fitted, Insight):
             return encoder, design, self._check_targets(y, design.n_rows, "y")
         source, y, ignored = take_target(X, y)
         y = self._check_targets(y, source.n_rows, "y")
-        return *fit_schema(self, source, y, is_classifier(self), tables, ignored, self._only_ids(), growing), y
+        return *fit_schema(self, source, y, is_classifier(self), tables, ignored, self._only_ids(), growing, groups), y
 
     def _only_ids(self) -> tuple[str, ...]:
         """For a preset, the columns that it reads."""
@@ -166,9 +168,7 @@ class BaseFM(Fitted, Insight):
         old, new, structure = self._encoder.spans(), encoder.spans(), model.parameters.structure
         if structure.fields is not None:
             structure = replace(structure, fields=self._structure(encoder).fields)
-        if encoder.n_features != model.parameters.n_features or any(
-            a[0] != b[0] for a, b in zip(old, new, strict=True)
-        ):
+        if encoder.n_features != model.parameters.n_features or not same_places(old, new):
             return moved(model, old, new, encoder.n_features, structure)
         return (
             model

@@ -60,8 +60,9 @@ def fit_schema(
     ignored: list[str],
     only: tuple[str, ...] = (),
     growing: bool = False,
+    groups: np.ndarray | None = None,
 ) -> tuple[Schema, Design]:
-    signals = None if target is None else Signals(target, classes)
+    signals = None if target is None else Signals(target, classes, groups)
     kinds = by_name(estimator.columns, "columns") | dict.fromkeys(ignored, "target")
     if only:
         source = source.only([*only, *ignored])

@@ -3,10 +3,11 @@
 from typing import Any, Self
 
 import numpy as np
+import scipy.sparse as sp
+from scipy.sparse.csgraph import connected_components
 
 from fmkit.estimators.base import BaseFM, weighted_sample
 from fmkit.estimators.targets import check_numbers, check_weights
-from fmkit.features.design import Design
 from fmkit.features.frames.lookup import MISSING
 from fmkit.features.frames.sources import Source, is_frame
 from fmkit.features.frames.vocabulary import Vocabulary
@@ -45,13 +46,19 @@ class FMRanker(BaseFM):
         self._check_parameters()
         if (y is None) == (pairs is None) or (pairs is not None and qid is not None):
             raise ValueError("Give either the relevance y with its qid, or pairs.")
-        if pairs is not None:
-            pairs, y = _check_pairs(pairs, Source(X).n_rows if is_frame(X) else np.shape(X)[0])
-        encoder, design, relevance = self._read_training(X, y, tables)
+        rows = Source(X).n_rows if is_frame(X) else np.shape(X)[0]
+        if pairs is None:
+            groups = _groups(X, qid, rows, "qid")
+        else:
+            pairs, y = _check_pairs(pairs, rows)
+            groups = connected_components(
+                sp.coo_array((np.ones(len(pairs)), tuple(pairs.T)), (rows, rows)), directed=False
+            )[1]
+        encoder, design, relevance = self._read_training(X, y, tables, groups=groups)
         weights = check_weights(sample_weight, design.n_rows if pairs is None else len(pairs))
         if pairs is None:
             sample, unit = weighted_sample(design, NO_VALUES, weights)
-            sample = Pairs.within_groups(sample, relevance, _groups(X, qid, design, "qid"))
+            sample = Pairs.within_groups(sample, relevance, groups)
         else:
             sample, unit = weighted_sample(design, NO_VALUES, np.ones(len(pairs)) if weights is None else weights)
             sample = Pairs.given(sample, pairs)
@@ -62,7 +69,7 @@ class FMRanker(BaseFM):
             if qid is not None and qid_val is None:
                 raise ValueError("X_val needs its query groups too. Pass qid_val.")
             held_out, y_val = self._read(encoder, X_val, y_val, "_val")
-            groups = _groups(X_val, qid_val, held_out, "qid_val")
+            groups = _groups(X_val, qid_val, held_out.n_rows, "qid_val")
             validation = Pairs.within_groups(weighted_sample(held_out, NO_VALUES, None)[0], y_val, groups)
         return self._adopt(encoder, self._train(encoder, sample, validation, Response("logistic"), unit), None)
 
@@ -77,7 +84,7 @@ class FMRanker(BaseFM):
         """NDCG@k with the relevance as gain, averaged over the groups that have any. Tied rows share their places."""
         model = self._model
         design, relevance = self._read(self._encoder, X, y, "")
-        groups, gains = _groups(X, qid, design, "qid"), relevance - min(0, relevance.min())
+        groups, gains = _groups(X, qid, design.n_rows, "qid"), relevance - min(0, relevance.min())
 
         def discounted(scores: np.ndarray) -> np.ndarray:
             order = np.lexsort((-scores, groups))
@@ -90,12 +97,12 @@ class FMRanker(BaseFM):
         return float(np.mean(reached[ideal > 0] / ideal[ideal > 0])) if ideal.any() else 0.0
 
 
-def _groups(X: Any, qid: Any, design: Design, name: str) -> np.ndarray:
+def _groups(X: Any, qid: Any, rows: int, name: str) -> np.ndarray:
     if qid is None:
-        return np.zeros(design.n_rows, np.intp)
+        return np.zeros(rows, np.intp)
     cells = (Source(X).scalars(qid) if isinstance(qid, str) else Source({name: qid}).scalars(name)).factorized()
-    if cells.n_rows != design.n_rows:
-        raise ValueError(f"{name} has {cells.n_rows} values for {design.n_rows} rows. Give each row its query's id.")
+    if cells.n_rows != rows:
+        raise ValueError(f"{name} has {cells.n_rows} values for {rows} rows. Give each row its query's id.")
     groups = Vocabulary.fit(cells).row_slots(cells).astype(np.intp)
     if (groups == MISSING).any():
         raise ValueError(f"{name} is missing in row {np.argmax(groups == MISSING)}. Give each row its query's id.")

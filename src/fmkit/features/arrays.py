@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from fmkit.features.design import Design
+from fmkit.features.drift import Drift, follow
 from fmkit.features.matrix import Matrix
 from fmkit.features.memory import require_memory
 from fmkit.features.relational import check_parts
@@ -46,11 +47,12 @@ class ArrayEncoder:
     def design(self, X: Any, name: str = "X", threads: int = 1) -> Design:
         return self._design(*self._checked(X, name))
 
-    def grow(self, X: Any, counts: np.ndarray) -> tuple["ArrayEncoder", Design]:
-        """With a scale for the columns that X is the first to use, `counts` being the rows that each had before."""
+    def following(self, X: Any, *history: Any) -> tuple["ArrayEncoder", Design, Drift | None]:
+        """With a scaling that suits X and the rows before it, whose `history` is as `follow` takes it."""
         parts, indexes = self._checked(X, "X")
-        encoder = replace(self, scaling=self.scaling.with_new_columns(parts[0], counts))
-        return encoder, encoder._design(parts, indexes)
+        drift = follow(self.scaling, parts[0], *history)
+        encoder = replace(self, scaling=drift.scaling)
+        return encoder, encoder._design(parts, indexes), drift
 
     def resized(self, width: int, spare: int) -> "ArrayEncoder":
         def fitted(values: Any, fill: int) -> Any:
@@ -63,8 +65,8 @@ class ArrayEncoder:
     def trimmed(self) -> "ArrayEncoder":
         return self.resized(self.n_features - self.spare, 0) if self.spare else self
 
-    def spans(self) -> list[tuple[int, int]]:
-        return [(0, self.n_features - self.spare)]
+    def spans(self) -> dict[Any, tuple[int, int]]:
+        return {"columns": (0, self.n_features - self.spare)}
 
     def _checked(self, X: Any, name: str) -> tuple[list[Matrix], list[np.ndarray]]:
         parts, indexes = check_parts(X, name)

@@ -33,8 +33,8 @@ class NormalisedEncoder(ArrayEncoder):
         X.resize(matrix.height, self.n_columns)
         return super().design(sp.hstack([sp.diags_array(r**power) @ X for power in (0.5, self.power)], "csr"), name)
 
-    def grow(self, X: Any, counts: np.ndarray) -> tuple[ArrayEncoder, Design]:
-        return self, self.design(X)
+    def following(self, X: Any, *history: Any) -> tuple[ArrayEncoder, Design, None]:
+        return self, self.design(X), None
 
     def terms(self) -> tuple[list[str], np.ndarray]:
         names, columns = super().terms()

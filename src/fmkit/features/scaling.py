@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from fmkit.features.matrix import Matrix
+from fmkit.features.matrix import Matrix, all_values
 from fmkit.kernels import matrices
 from fmkit.kernels.rows import Csr, frozen
 
@@ -26,40 +26,20 @@ class Scaling:
         if len(matrix.csr.values) == 0:
             return UNSCALED
         moments = np.zeros((matrix.width, 5))
-        matrices.column_moments(matrix.csr, frozen(uses, np.float64), moments)
-        if not np.isfinite(moments).all():
-            column = int(np.argmin(np.isfinite(moments).all(axis=1)))
-            raise ValueError(f"Column {column} of X has values too large to square. Take their logarithm.")
+        add_moments(matrix, uses, moments)
         present = np.flatnonzero(moments[:, 1])
-        anchor, count, gaps, squares, row_mass = moments[present].T
-        share, mean = count / uses.sum(), anchor + gaps / count
-        variance = np.maximum(squares / count - (gaps / count) ** 2, 0)  # of the non-zeros alone
-        spread = np.sqrt(share) * np.hypot(np.sqrt(variance), mean * np.sqrt(1 - share))  # zeros included
+        wanted = wanted_scaling(moments[present], present, uses.sum(), shift_freely)
+        return (
+            UNSCALED.changed(matrix.width, present, *wanted) if wanted[0].any() or (wanted[1] != 1).any() else UNSCALED
+        )
 
-        # Only a mostly non-zero column can lie further from 0 than it is wide, so shifting keeps X sparse.
-        shifted = (variance > 0) & (np.abs(share * mean) > spread * (1 if shift_freely else 6))
-        size = np.where(shifted, spread, np.hypot(np.sqrt(variance), mean))
-        # Small values that add up over a row, such as 1/n for a set of n, are small on purpose.
-        small = np.where(shifted | (share > 0.9), size, np.maximum(size, row_mass / count)) < 0.25
-        scaled = small | (size > 2)
-        if not (shifted | scaled).any():
-            return UNSCALED
-        shift, scale = np.zeros(matrix.width), np.ones(matrix.width)
-        shift[present[shifted]], scale[present[scaled]] = (share * mean)[shifted], size[scaled]
-        return cls(shift, scale)
+    def changed(self, width: int, columns: np.ndarray, shift: np.ndarray, scale: np.ndarray) -> "Scaling":
+        changed = Scaling(*(each.copy() for each in self.columns(width)))
+        changed.shift[columns], changed.scale[columns] = shift, scale
+        return changed
 
-    def with_new_columns(self, matrix: Matrix, counts: np.ndarray) -> "Scaling":
-        """With a scale for the large columns among those whose `counts` are 0. They are sparse, so need no shift."""
-        csr = matrix.csr
-        new = np.flatnonzero(counts[csr.features] == 0) if len(csr.values) else np.zeros(0, int)
-        if not (np.abs(csr.values[new]) > 2).any():
-            return self
-        columns, which = np.unique(csr.features[new], return_inverse=True)
-        sizes = np.sqrt(np.bincount(which, csr.values[new].clip(-1e38, 1e38).astype(float) ** 2) / np.bincount(which))
-        shift, scale = self.columns(len(counts))
-        scale = scale.copy()
-        scale[columns[sizes > 2]] = sizes[sizes > 2]
-        return Scaling(shift, scale)
+    def at(self, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return (self.shift[columns], self.scale[columns]) if len(self.scale) else self.columns(len(columns))
 
     def columns(self, width: int) -> tuple[np.ndarray, np.ndarray]:
         """Shift and scale, written out."""
@@ -93,3 +73,29 @@ class Scaling:
 
 
 UNSCALED = Scaling(np.zeros(0), np.zeros(0))
+
+
+def add_moments(matrix: Matrix, uses: np.ndarray, moments: np.ndarray) -> None:
+    matrices.column_moments(
+        matrix.csr._replace(values=frozen(all_values(matrix.csr))), frozen(uses, np.float64), moments
+    )
+
+
+def wanted_scaling(
+    moments: np.ndarray, columns: np.ndarray, rows: float, shift_freely: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """The shift and scale of these columns, given their `column_moments` over so many rows."""
+    if not np.isfinite(moments).all():
+        column = columns[np.argmin(np.isfinite(moments).all(axis=1))]
+        raise ValueError(f"Column {column} of X has values too large to square. Take their logarithm.")
+    anchor, count, gaps, squares, row_mass = moments.T
+    share, mean = np.minimum(count / rows, 1), anchor + gaps / count
+    variance = np.maximum(squares / count - (gaps / count) ** 2, 0)  # of the non-zeros alone
+    spread = np.sqrt(share) * np.hypot(np.sqrt(variance), mean * np.sqrt(1 - share))  # zeros included
+
+    # Only a mostly non-zero column can lie further from 0 than it is wide, so shifting keeps X sparse.
+    shifted = (variance > 0) & (np.abs(share * mean) > spread * (1 if shift_freely else 6))
+    size = np.where(shifted, spread, np.hypot(np.sqrt(variance), mean))
+    # Small values that add up over a row, such as 1/n for a set of n, are small on purpose.
+    small = np.where(shifted | (share > 0.9), size, np.maximum(size, row_mass / count)) < 0.25
+    return share * mean * shifted, np.where(small | (size > 2), size, 1)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import polars as pl
 
 from fmkit.formats.pieces import Places
+from fmkit.formats.text_tables import TextFormat
 
 _MISSING = ["na", "n/a", "#n/a", "nan", "null", "none", "?", "-", "\\n"]  # in a column that is not text
 # No zero in front: "007" is an id. No bare exponent: "12e4" is a hexadecimal id.
@@ -23,7 +24,7 @@ def is_whole(column: pl.Series) -> bool:
     return bool(column.str.contains(_WHOLE).all())
 
 
-def typed(column: pl.Series, places: Places, decimal: str | None, date_format: str | None, is_id: bool) -> pl.Series:
+def typed(column: pl.Series, places: Places, form: TextFormat, is_id: bool) -> pl.Series:
     """ISO dates, and whole numbers too long for 64 bits, stay text, which the encoder reads."""
     if is_id:
         return column
@@ -48,11 +49,11 @@ def typed(column: pl.Series, places: Places, decimal: str | None, date_format: s
         whole = column.cast(pl.Int64, strict=False)
         if whole.null_count() == column.null_count() and column.str.contains(_WHOLE).all():
             return whole
-        return _numbers(without_gaps(), decimal, fault)
-    if mostly(r"^\d{4}-\d\d-\d\d") and not date_format:
+        return _numbers(without_gaps(), form.decimal, fault)
+    if mostly(r"^\d{4}-\d\d-\d\d") and not form.date_format:
         return without_gaps()
     if mostly(_DATE_LIKE) and not mostly(r"^\d+\.\d+\.\d+\.\d"):
-        return _dates(without_gaps(), sample, date_format, fault)
+        return _dates(without_gaps(), sample, form, fault)
     return column
 
 
@@ -83,18 +84,22 @@ def _numbers(cells: pl.Series, decimal: str | None, fault: Fault) -> pl.Series:
     return cells.cast(pl.Float64)
 
 
-def _dates(cells: pl.Series, sample: pl.Series, date_format: str | None, fault: Fault) -> pl.Series:
+def _dates(cells: pl.Series, sample: pl.Series, form: TextFormat, fault: Fault) -> pl.Series:
     def parse(text: pl.Series, spelling: str) -> pl.Series:
         times = text.str.to_datetime(spelling, strict=False, time_unit="us")
         return times.set((times.dt.year() < 100).fill_null(False), None)  # a two-digit year read as %Y
 
-    spellings = [date_format] if date_format else [day + clock for day in _DAYS for clock in _CLOCKS]
-    readings = [parse(cells, each) for each in spellings if parse(sample, each).null_count() < len(sample)]
-    whole = [each for each in readings if each.null_count() == cells.null_count()]
+    settled = form.date_format or form.spellings.get(cells.name)
+    spellings = [settled] if settled else [day + clock for day in _DAYS for clock in _CLOCKS]
+    readings = {each: parse(cells, each) for each in spellings if parse(sample, each).null_count() < len(sample)}
+    whole = [spelling for spelling, each in readings.items() if each.null_count() == cells.null_count()]
     remedy = "Name the spelling, such as --date-format '%d/%m/%Y'"
     if not whole:
-        best = min(readings, key=pl.Series.null_count).is_not_null() if readings else cells.is_null()
+        best = min(readings.values(), key=pl.Series.null_count).is_not_null() if readings else cells.is_null()
         raise fault(best, cells, f"is not a date in the column's spelling. {remedy}")
-    if not whole[0].equals(whole[-1]):
-        raise fault(whole[0] == whole[-1], cells, f"could have the day or the month first. {remedy}")
-    return whole[0]
+    first, last = readings[whole[0]], readings[whole[-1]]
+    if not first.equals(last):
+        raise fault(first == last, cells, f"could have the day or the month first. {remedy}")
+    if len(whole) == 1:
+        form.spellings[cells.name] = whole[0]
+    return first

@@ -1,8 +1,10 @@
 """Files as sequences of pieces, so that any of them can be streamed, and a stream can go on where it stopped."""
 
+import os
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -65,11 +67,11 @@ class Places:
         return shown(self.pieces[0].path)
 
 
-def after(start: Mark, path: PathLike, blocks: Iterable[T], text: Callable[[T], Any]) -> Iterator[tuple[T, Mark]]:
+def after(start: Mark, path: PathLike, blocks: Iterable[T], text: Callable[[T], bytes]) -> Iterator[tuple[T, Mark]]:
     """The blocks past a mark, each with the mark at its end. Those before it must be the ones that were read then."""
     number = check = 0
     for number, block in enumerate(blocks, 1):
-        check = zlib.crc32(repr((len(text(block)), text(block)[-256:])).encode(), check)
+        check = zlib.crc32(_digest(text(block)), check)
         if number > start.blocks:
             yield block, start._replace(blocks=number, check=check)
         elif number == start.blocks and check != start.check:
@@ -78,6 +80,19 @@ def after(start: Mark, path: PathLike, blocks: Iterable[T], text: Callable[[T], 
         if number >= start.blocks:
             return
     raise ChangedFileError(f"{shown(path)} has changed in the part that was read before.")
+
+
+def _digest(data: bytes) -> bytes:
+    """The length and a sum of 64-bit words, which costs a tenth of a CRC."""
+    return f"{len(data)} {np.frombuffer(data, np.uint64, len(data) // 8).sum()}".encode() + data[-8:]
+
+
+def fingerprint(path: PathLike) -> int:
+    """Of a whole file, without reading more than its two ends."""
+    with Path(path).open("rb") as file:
+        head, size = file.read(BLOCK_BYTES), file.seek(0, os.SEEK_END)
+        file.seek(max(0, size - BLOCK_BYTES))
+        return zlib.crc32(head + file.read(), size % 2**32)
 
 
 def all_pieces(

@@ -8,7 +8,7 @@ import polars as pl
 
 from fmkit.formats.column_types import typed
 from fmkit.formats.files import PathLike, is_gzip, open_input, shown
-from fmkit.formats.pieces import Mark, Piece, Places, after
+from fmkit.formats.pieces import Mark, Piece, Places, after, fingerprint
 from fmkit.formats.text_tables import TextFormat, text_pieces
 
 
@@ -37,7 +37,8 @@ def _not_parquet(path: PathLike, error: BaseException) -> ValueError:
 
 def _parquet_pieces(path: PathLike, start: Mark, size: int) -> Iterator[Piece]:
     (table, height), rows = open_parquet(path), max(1, size // 8)
-    for first, end in after(start, path, range(0, max(1, height), rows), lambda first: f"{first} of {height}"):
+    content = fingerprint(path)
+    for first, end in after(start, path, range(0, max(1, height), rows), lambda first: f"{first} {content}".encode()):
         try:
             cells = table.slice(first, rows).collect()
         except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
@@ -73,4 +74,4 @@ def with_types(cells: pl.DataFrame, places: Places, form: TextFormat, ids: Colle
     if places.pieces[0].unit != "line":
         return cells
     columns = cells.select(pl.all().str.replace_all("\xa0", " ", literal=True).str.strip_chars().replace("", None))
-    return pl.DataFrame([typed(each, places, form.decimal, form.date_format, each.name in ids) for each in columns])
+    return pl.DataFrame([typed(each, places, form, each.name in ids) for each in columns])

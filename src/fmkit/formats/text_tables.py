@@ -6,7 +6,7 @@ import csv
 import io
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -30,6 +30,7 @@ class TextFormat:
     skip_rows: int = 0
     decimal: str | None = None
     date_format: str | None = None
+    spellings: dict[str, str] = field(default_factory=dict)  # by column, of the dates that have been read so far
 
 
 class _Layout(NamedTuple):
@@ -43,7 +44,9 @@ def text_pieces(path: PathLike, start: Mark, size: int, form: TextFormat) -> Ite
     texts, name = _decoded(path, form.encoding, size), shown(path)
     layout, rest, first = _open_table(texts, name, form)
     table, rows = pl.DataFrame(), 0
-    for (text, line), end in after(start, path, _blocks(chain([rest], texts), layout, first), lambda each: each[0]):
+    for (text, line), end in after(
+        start, path, _blocks(chain([rest], texts), layout, first), lambda each: each[0].encode()
+    ):
         cells, lines = _cells(text, line, layout, name)
         table, rows = cells if cells.height else table, rows + cells.height
         yield Piece(path, cells, lines, len(text), end)
@@ -160,6 +163,14 @@ def _cells(text: str, line: int, layout: _Layout, name: str) -> tuple[pl.DataFra
         lines += np.cumsum(inner, dtype=np.int64) - inner
     # A column with no name is the row numbers that pandas and R write, or follows a separator at the end of each line.
     table = table.select(pl.nth(number).alias(each) for number, each in enumerate(layout.names) if each)
+    if table.width > 1 and (table[:, 0].str.strip_chars_start("\ufeff") == table.columns[0]).any():
+        # Files that are joined with `cat` repeat their header.
+        rows = ~table.select(
+            pl.all_horizontal(
+                pl.nth(n).str.strip_chars("\ufeff ").eq_missing(each) for n, each in enumerate(table.columns)
+            )
+        ).to_series()
+        table, lines = table.filter(rows), lines[rows.to_numpy()]
     if table.width > 1 and table[:, -1].str.strip_chars().fill_null("").eq("").any():
         if data.count(separator) != (width - 1) * (table.height + 1) or (layout.quote and layout.quote in text):
             _check_widths(text, line, layout, name)

@@ -1,6 +1,7 @@
 """A model after its features have been renumbered, as new ids require."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -9,12 +10,20 @@ from fmkit.model.model import Model
 from fmkit.model.parameters import Parameters, require_room
 from fmkit.model.structure import Structure
 
-Spans = list[tuple[int, int]]  # for each part of an encoder, its first feature and the number in use
+Spans = dict[Any, tuple[int, int]]  # for each part of an encoder, its first feature and the number in use
+
+
+def _matched(old: Spans, new: Spans) -> list[tuple[tuple[int, int], tuple[int, int]]]:
+    return [(old[name], new[name]) for name in old if name in new]
+
+
+def same_places(old: Spans, new: Spans) -> bool:
+    return old.keys() == new.keys() and all(before[0] == after[0] for before, after in _matched(old, new))
 
 
 def move(values: np.ndarray, target: np.ndarray, old: Spans, new: Spans) -> np.ndarray:
     """Copy each part's entries to their new places, along the first axis."""
-    for (source, used), (first, wanted) in zip(old, new, strict=True):
+    for (source, used), (first, wanted) in _matched(old, new):
         part = values[source : source + min(used, wanted)]
         target[first : first + len(part)] = part
     return target
@@ -32,7 +41,7 @@ def moved(model: Model, old: Spans, new: Spans, n_features: int, structure: Stru
     if fallbacks:
         weights = np.zeros((*fallbacks.weights.shape[:2], n_features), np.float32)
         move(fallbacks.weights.T, weights.T, old, new)
-        firsts = dict(zip((first for first, _ in old), (first for first, _ in new), strict=True))
+        firsts = {before[0]: after[0] for before, after in _matched(old, new)}
         fallbacks = Fallbacks(np.array([firsts[each] for each in fallbacks.features.tolist()]), weights)
     counts = move(model.counts, np.zeros(n_features, np.uint32), old, new)
     return replace(model, parameters=parameters, counts=counts, fallbacks=fallbacks)
@@ -40,6 +49,6 @@ def moved(model: Model, old: Spans, new: Spans, n_features: int, structure: Stru
 
 def start_as_unknown(model: Model, old: Spans, new: Spans) -> None:
     """In place: a new id starts with the weights of its part's first feature, which it scored as until now."""
-    for (_, used), (first, wanted) in zip(old, new, strict=True):
+    for (_, used), (first, wanted) in _matched(old, new):
         for table in model.parameters.slot()[1:] if wanted > used else ():
             table[:, first + used : first + wanted] = table[:, first : first + 1]

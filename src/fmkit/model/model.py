@@ -1,6 +1,6 @@
 """A trained model: one FM per output, or a posterior of them, and the link from scores to predictions."""
 
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from operator import index
 from typing import Any
 
@@ -42,6 +42,7 @@ class Model:
     cutpoints: np.ndarray = field(default_factory=lambda: np.zeros((0, 0)))  # draws × (levels − 1), if ordinal
     noise: np.ndarray = field(default_factory=lambda: np.zeros(0))  # per draw of a posterior, the noise variance
     fallbacks: Fallbacks | None = None
+    doubt: float = 1.0  # of a probit posterior: what its mean score is divided by to give its mean probability
 
     @property
     def draws(self) -> int:
@@ -116,9 +117,25 @@ class Model:
             if features.ndim != 1 or weights.shape[:-1] != (len(features), values["response"].outputs):
                 raise ValueError("the terms for unknown ids do not match")
             values["fallbacks"] = Fallbacks(features.astype(np.int64), weights.astype(np.float32))
-        model = cls(**values)
+        model = replace(cls(**values), doubt=max(1.0, float(state["doubt"])))
         if model.counts.shape != (model.parameters.n_features,) or model.parameters.heads % model.response.outputs:
             raise ValueError("the weights do not match the features or the outputs")
         if response.loss == "ordinal" and model.cutpoints.shape != (model.draws, response.levels.size - 1):
             raise ValueError("the cutpoints do not match the ratings")
         return model
+
+
+def scaled(model: Model, factor: float) -> Model:
+    """The model whose scores, and their errors, are `factor` times as large."""
+    if factor == 1:
+        return model
+    parameters = model.parameters.copy(model.parameters.slots)
+    bias, linear, factors = parameters.slot()
+    bias *= factor
+    linear *= factor
+    for order, lanes in enumerate(parameters.structure.order_lanes, 2):
+        factors[:, :, lanes] *= factor ** (1 / order)
+    for squares in parameters.slot(1) if parameters.slots else ():
+        squares *= factor**2
+    fallbacks = model.fallbacks and model.fallbacks._replace(weights=model.fallbacks.weights * np.float32(factor))
+    return replace(model, parameters=parameters, fallbacks=fallbacks)

@@ -45,9 +45,9 @@ class Parameters:
 
     def head(self, number: int) -> "Parameters":
         """A view of one FM."""
-        return replace(self, tables=Tables(*(table[number : number + 1] for table in self.tables)))
+        return self.heads_at(slice(number, number + 1))
 
-    def heads_at(self, numbers: np.ndarray) -> "Parameters":
+    def heads_at(self, numbers: np.ndarray | slice) -> "Parameters":
         return replace(self, tables=Tables(*(table[numbers] for table in self.tables)))
 
     def take(self, features: np.ndarray) -> "Parameters":

@@ -4,11 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from fmkit.model.model import Model
+from fmkit.features.design import Design
+from fmkit.model.model import Model, scaled
 from fmkit.model.parameters import Parameters
 from fmkit.model.structure import Structure
 
-_POWER_STEPS, _SPARE_DIRECTIONS = 4, 16
+_POWER_STEPS, _SPARE_DIRECTIONS, _DOUBT_SCORES = 4, 16, 1000
 
 
 def project(model: Model, structure: Structure) -> Model:
@@ -30,7 +31,22 @@ def project(model: Model, structure: Structure) -> Model:
             largest = old[np.argsort(-(model.counts @ draws[-1][:, old] ** 2), kind="stable")[: len(new)]]
             target.factors[k][:, new[: len(largest)]] = draws[-1][:, largest]
     cutpoints = model.cutpoints.mean(axis=0, keepdims=True) if model.cutpoints.size else model.cutpoints
-    return replace(model, parameters=folded, cutpoints=cutpoints, noise=np.zeros(0))
+    return scaled(replace(model, parameters=folded, cutpoints=cutpoints, noise=np.zeros(0), doubt=1.0), 1 / model.doubt)
+
+
+def with_doubt(model: Model, design: Design) -> Model:
+    """A single FM lacks the spread of the draws, so it has to shrink the mean score to be as cautious as they are."""
+    if not model.is_posterior or model.response.loss != "probit":
+        return model
+    rows = design.all_rows()[:: 1 + design.n_rows * model.response.outputs // _DOUBT_SCORES]
+    mean, wanted = model.scores(design, 1, rows), model.expect(design, 1, rows)
+    single = replace(model, parameters=model.parameters.heads_at(slice(model.response.outputs)))
+
+    def mismatch(doubt: float) -> float:
+        chances = single.link((mean / doubt).astype(np.float32)).clip(1e-9, 1 - 1e-9)
+        return -np.sum(wanted * np.log(chances) + (len(wanted) == 1) * (1 - wanted) * np.log1p(-chances))
+
+    return replace(model, doubt=float(min(np.geomspace(1, 8, 25), key=mismatch)))
 
 
 def _leading_factors(draws: np.ndarray, counts: np.ndarray, rank: int) -> np.ndarray:

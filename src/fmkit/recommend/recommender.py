@@ -16,7 +16,7 @@ from fmkit.features.frames.sources import Source, is_frame, make_frame
 from fmkit.model.model import Response
 from fmkit.model.structure import TWO_SIDED, Structure
 from fmkit.recommend.engine import Engine, Queries
-from fmkit.recommend.further import check_past, learn_further
+from fmkit.recommend.further import check_past, encoders, learn_further, whole_log
 from fmkit.recommend.log import read_log
 from fmkit.recommend.newcomers import with_events
 from fmkit.recommend.plan import Plan
@@ -94,12 +94,23 @@ class FMRecommender(Fitted):
             structure, Response("auto"), self._new_seed(), threads, self.learning_rate, l2, self.lock_free
         )
         settings = replace(settings, passes=self.max_iter or 0, solver="sgd" if self.solver == "sgd" else "adagrad")
+        known = engine = None
         if growing and hasattr(self, "_fit"):
             check_continuation(self._fit, structure, self.solver_, self.loss_ if self.loss == "auto" else self.loss)
-            return self._adopt(*learn_further(self._engine, self._fit, plan, settings, log, sample_weight, tables))
-        schema, catalogue, events = read_log(plan, log, sample_weight, tables, threads, growing)
+            engine, result = learn_further(self._engine, self._fit, plan, settings, log, sample_weight, tables)
+            if (again := whole_log(engine, result, plan)) is None:
+                return self._adopt(engine, result)
+            (log, sample_weight), tables, known = again, None, encoders(engine, plan)
+            settings = replace(settings, seed=result.seed)
+        schema, catalogue, events = read_log(plan, log, sample_weight, tables, threads, growing, known)
         task = Task(plan, schema, catalogue, threads)
-        return self._adopt(*fit_engine(task, events, settings, losses, bool(self.early_stopping), self.verbose))
+        fitted, result = fit_engine(task, events, settings, losses, bool(self.early_stopping), self.verbose)
+        if engine:  # the seen items have merged repeated events
+            fitted, result.state["searched"] = (
+                replace(fitted, popularity=engine.popularity),
+                int(engine.popularity.sum()),
+            )
+        return self._adopt(fitted, result)
 
     def _adopt(self, engine: Engine, result: Fit) -> Self:
         self._keep(result)

@@ -87,7 +87,7 @@ def fit_engine(
         solver = _solver(whole, chosen)
         run = train(solver, passes, progress)
     engine = whole.engine(solver.current(), pair_weights)
-    state = {"penalty": chosen.recipe.factors, "negatives": chosen.recipe.negatives}
+    state = {"penalty": chosen.recipe.factors, "negatives": chosen.recipe.negatives, "searched": len(events.item)}
     state |= solver.finish()[1] | whole.state(pair_weights)
     return engine, Fit(chosen.solver, engine.model, state, settings.seed, 0, history or run.history, passes, passes)
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from fmkit.kernels.randomness import derive_key
 from fmkit.model.model import Model
+from fmkit.model.projection import with_doubt
 from fmkit.model.unseen import fill_unseen, fit_fallbacks
 from fmkit.solvers.adaptive import AdaptiveDescent
 from fmkit.solvers.alternating import Als
@@ -109,6 +110,7 @@ def fit(
     if sample.design.groups is not None:
         fill_unseen(model, sample.design.groups)
         model = fit_fallbacks(model, sample.design, settings.threads)
+    model = with_doubt(model, sample.design)
     return Fit(name, model, state, settings.seed, final.recipe, history + shown.run.history, best_iter, default_passes)
 
 

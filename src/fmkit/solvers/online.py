@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from fmkit.model.model import Model, Response
+from fmkit.features.drift import DRIFT
+from fmkit.model.model import Model, Response, scaled
 from fmkit.model.parameters import Parameters, require_room
 from fmkit.solvers.fitting import Fit
 from fmkit.solvers.loop import DivergenceError, train
@@ -17,7 +18,7 @@ from fmkit.solvers.stochastic import SLOTS, RowDescent, set_penalties
 
 _FEWEST_TO_RACE, _MOST_COUNTED = 1000, 2**32 - 1
 _SMALL = 2_000_000  # non-zeros up to which every recipe is tried
-_DRIFT = 3
+_ROWS_TO_TRUST = 200
 _TYPICAL_SQUARE = 0.1  # of a gradient
 _PROBIT_TO_LOGIT, _SEVERAL_PROBITS_TO_LOGITS = 1.7, 1.3
 
@@ -93,7 +94,7 @@ def resumable(fit: Fit, solver: str) -> Fit:
     model = fit.model
     if model.response.loss == "probit":
         factor = _PROBIT_TO_LOGIT if model.response.outputs == 1 else _SEVERAL_PROBITS_TO_LOGITS
-        model = replace(_scaled(model, factor), response=replace(model.response, loss="logistic"))
+        model = replace(scaled(model, factor), response=replace(model.response, loss="logistic"))
     if fit.solver != solver or model.parameters.slots != SLOTS[solver]:
         model = replace(model, parameters=model.parameters.copy().copy(SLOTS[solver]))
         for table in model.parameters.slot(1) if SLOTS[solver] else ():
@@ -115,23 +116,34 @@ def following(fit: Fit, targets: np.ndarray) -> Fit:
     share, gap = len(targets) / (rows + len(targets)), float(targets.mean()) - mean
     mean, variance = mean + share * gap, (1 - share) * (variance + share * gap**2) + share * float(targets.var())
     new = Response.standardising(mean, variance**0.5)
-    if not old.scale / _DRIFT < new.scale < old.scale * _DRIFT or abs(mean - old.shift) > _DRIFT * old.scale:
+    if not old.scale / DRIFT < new.scale < old.scale * DRIFT or abs(mean - old.shift) > DRIFT * old.scale:
         # After a constant target, the weights are still those that any scale starts from.
         learned = old.scale > 2 * Response.standardising(old.shift, 0).scale
-        model = replace(_scaled(model, old.scale / new.scale if learned else 1), response=new)
-        model.parameters.slot().bias[:] += (old.shift - new.shift) / new.scale * learned
+        model = replace(model, parameters=model.parameters.copy(model.parameters.slots), response=new)
+        model.parameters.slot().bias[:] += (old.shift - new.shift) / old.scale * learned
+        model = scaled(model, old.scale / new.scale if learned else 1)
     return replace(fit, model=model, state=fit.state | {"moments": (mean, variance)})
 
 
-def _scaled(model: Model, factor: float) -> Model:
-    """A copy whose scores, and their errors, are `factor` times as large."""
-    parameters = model.parameters.copy(model.parameters.slots)
-    bias, linear, factors = parameters.slot()
-    bias *= factor
-    linear *= factor
-    for order, lanes in enumerate(parameters.structure.order_lanes, 2):
-        factors[:, :, lanes] *= factor ** (1 / order)
-    for squares in parameters.slot(1) if parameters.slots else ():
-        squares *= factor**2
-    fallbacks = model.fallbacks and model.fallbacks._replace(weights=model.fallbacks.weights * np.float32(factor))
-    return replace(model, parameters=parameters, fallbacks=fallbacks)
+def with_columns_restated(model: Model, columns: np.ndarray, old: Any, new: Any) -> Model:
+    """For the (shift, scale) of these columns going from `old` to `new`, so that x was a·x' + b.
+
+    A well-known column keeps its effect; the shift of its interactions is made up for in the plain model. What a few
+    rows have taught would be magnified, so such a column starts again from its weights as they are, or smaller.
+    """
+    parameters, trusted = model.parameters, model.counts[columns] >= _ROWS_TO_TRUST
+    if model.counts[columns].any():
+        parameters = parameters.copy(parameters.slots)
+        a, b = new[1] / old[1], (new[0] - old[0]) / old[1] * trusted
+        a, (bias, linear, factors) = np.where(trusted, a, np.minimum(a, 1)), parameters.slot()
+        bias += linear[:, columns] @ b
+        for head in range(parameters.heads) if parameters.structure.is_plain and b.any() else ():
+            shifts = b[:, None] * factors[head, columns]
+            bias[head] += (np.sum(shifts.sum(axis=0) ** 2) - np.sum(shifts**2)) / 2
+            linear[head] += factors[head] @ shifts.sum(axis=0).astype(np.float32)
+            linear[head, columns] -= (factors[head, columns] * shifts).sum(axis=1)
+        linear[:, columns] *= a
+        factors[:, columns] *= a[:, None]
+        for table in (table for slot in range(parameters.slots or 0) for table in parameters.slot(1 + slot)[1:]):
+            table[:, columns[~trusted]] = 0
+    return replace(model, parameters=parameters)

@@ -13,6 +13,7 @@ from fmkit.features.frames.cells import Cells, Lists, objects
 from fmkit.features.frames.parts import Ids
 from fmkit.features.frames.schema import Schema
 from fmkit.features.frames.vocabulary import Vocabulary
+from fmkit.features.matrix import check_matrix
 from fmkit.features.scaling import Scaling
 from fmkit.solvers.fitting import PATIENCE, fit
 from fmkit.solvers.problem import Settings
@@ -132,9 +133,10 @@ def _with_all_scales(frame: DataFrame, roles: Roles, found: Survey) -> Any:
         return encoder
 
     def scales(table: Any, _: int) -> Iterator[np.ndarray]:
-        scaling = encoder.grow(features_of(table, roles.features), found.sampled)[0].scaling
-        if scaling is not encoder.scaling:
-            yield scaling.scale
+        matrix = check_matrix(features_of(table, roles.features))
+        scale = Scaling.fit(matrix, np.ones(matrix.height)).scale
+        if len(scale) == len(found.sampled):
+            yield scale * ~found.sampled
 
     shift, scale = encoder.scaling.columns(encoder.n_features)
     largest = map_partitions(frame, scales).fold(np.float64(0), np.maximum)

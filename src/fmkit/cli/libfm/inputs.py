@@ -7,11 +7,13 @@ import numpy as np
 
 from fmkit.cli.libfm.main import Flags
 from fmkit.features.design import Design
-from fmkit.features.matrix import check_matrix
+from fmkit.features.matrix import Matrix, check_matrix
 from fmkit.features.memory import require_memory
+from fmkit.features.scaling import UNSCALED, Scaling
 from fmkit.formats.libfm_binary import read_matrix, read_numbers, read_vector
 from fmkit.formats.libsvm import read_libsvm
 
+FAR = 1000  # a size, or a distance from 0 in standard deviations, at which libFM's method breaks down
 _MOST_GROUPS = 1_000_000
 _BINARY_NAMES = ((".target", ".data", ".datat"), (".y", ".x", ".xt"))
 
@@ -19,13 +21,14 @@ _BINARY_NAMES = ((".target", ".data", ".datat"), (".y", ".x", ".xt"))
 class Part(NamedTuple):
     design: Design
     y: np.ndarray
+    scaling: Scaling  # of the main table
 
 
 def read_text(path: str) -> tuple[Any, np.ndarray]:
     X, y = read_libsvm(path)
     if y is None or y.dtype.kind != "f" or max(np.abs(y).max(), np.abs(X.data).max(initial=0)) > 3e38:
         raise ValueError(f"{path}: each line must start with a number, its target, and all numbers must fit float32.")
-    return X, y.astype(np.float32)
+    return X, y
 
 
 def _read_binary(stem: str, plain: str, transposed: str) -> tuple[str, Any]:
@@ -55,7 +58,14 @@ def _read_cases(name: str, stem: str) -> tuple[Any, np.ndarray]:
     return X, y
 
 
-def read_parts(flags: Flags, names: list[str]) -> dict[str, Part]:
+def _extreme_scaling(main: Matrix) -> Scaling:
+    """All other columns stay as libFM has them."""
+    shift, scale = Scaling.fit(main, np.ones(main.height)).columns(main.width)
+    far = (scale > FAR) | (np.abs(shift) > FAR * scale)
+    return Scaling(shift * far, np.where(far, scale, 1)) if far.any() else UNSCALED
+
+
+def read_parts(flags: Flags, names: list[str], rescale: bool) -> dict[str, Part]:
     """The main tables share one width. Blocks follow them, in features and in groups."""
     cases = {name: _read_cases(name, flags[name]) for name in names}
     width, stems = max(X.shape[1] for X, _ in cases.values()), flags.listed("relation")
@@ -75,14 +85,16 @@ def read_parts(flags: Flags, names: list[str]) -> dict[str, Part]:
         groups.append(first + own)
         first += own.max(initial=0) + 1
 
-    parts = {}
+    parts, scaling = {}, UNSCALED
     for name, (X, y) in cases.items():
         X.resize(len(y), width)
         indexes = [
             read_numbers(f"{s}.{name}", len(y), block.height, "cases") for s, block in zip(stems, blocks, strict=True)
         ]
-        main = check_matrix(X.astype(np.float32), flags[name])
-        parts[name] = Part(Design.assemble([main, *blocks], indexes, np.concatenate(groups).astype(np.int32)), y)
+        main = check_matrix(X, flags[name])
+        scaling = _extreme_scaling(main) if name == "train" and rescale else scaling
+        design = Design.assemble([scaling.apply(main), *blocks], indexes, np.concatenate(groups).astype(np.int32))
+        parts[name] = Part(design, y, scaling)
     if parts["train"].design.n_features == 0:
         raise ValueError(f"{flags['train']} has no features. Add some, or a -relation.")
     return parts

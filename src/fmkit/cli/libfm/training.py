@@ -9,16 +9,18 @@ from typing import Any
 import numpy as np
 
 from fmkit import __version__
-from fmkit.cli.libfm.inputs import Part, read_parts
+from fmkit.cli.libfm.inputs import FAR, Part, read_parts
 from fmkit.cli.libfm.main import Flags
 from fmkit.cli.libfm.report import Report, write_log
 from fmkit.features.memory import require_memory
+from fmkit.features.scaling import Scaling
 from fmkit.formats.files import check_output, open_output
 from fmkit.formats.text_models import Weights, read_libfm_model, write_libfm_model
 from fmkit.kernels.rows import NO_VALUES
 from fmkit.kernels.threads import thread_count
 from fmkit.model.model import Model, Response
 from fmkit.model.parameters import Parameters
+from fmkit.model.plain import plain_weights
 from fmkit.model.structure import Structure
 from fmkit.model.unseen import fill_unseen
 from fmkit.solvers import libfm
@@ -27,22 +29,25 @@ from fmkit.solvers.problem import Sample, Settings
 from fmkit.solvers.start import start_model
 
 _SOLVERS = {"sgd": libfm.LibfmSgd, "sgda": libfm.LibfmSgda, "als": libfm.LibfmAls, "mcmc": libfm.LibfmMcmc}
-_DIGITS = 6
+_DIGITS, _ALL_DIGITS = 6, 17
 
 
 def run(flags: Flags) -> None:
     classes, method = flags.choice("task", "", "r", "c") == "c", flags.choice("method", "mcmc", *_SOLVERS)
     settings = _settings(flags, method, classes)
     print(f"{'-' * 76}\nfmkit-libfm {__version__}\n{'-' * 76}")
-    parts = read_parts(flags, ["train", "test", *["validation"] * (method == "sgda")])
-    report, samples = (
+    rescale = settings.bias and settings.linear is True and "load_model" not in flags  # a shift moves w0 and w
+    parts = read_parts(flags, ["train", "test", *["validation"] * (method == "sgda")], rescale)
+    response, report = (
+        _response(flags["train"], parts["train"].y, settings.response, rescale),
         Report(parts, method, classes, settings.threads),
-        {n: _sample(p, classes) for n, p in parts.items()},
     )
+    samples = {name: _sample(part, response) for name, part in parts.items()}
     sample, sweeps = samples["train"], method in ("als", "mcmc")
     bias_penalty, regular = _regular(flags, sample, sweeps)
-    settings = replace(settings, bias_penalty=bias_penalty, adapt_on=samples.get("validation"))
-    settings = settings if classes else replace(settings, bounds=(report.low, report.high))
+    settings = replace(settings, bias_penalty=bias_penalty, adapt_on=samples.get("validation"), response=response)
+    if not classes:
+        settings = replace(settings, bounds=(float(sample.targets.min()), float(sample.targets.max())))
     solver = _solver(flags, method, sample, settings, regular)
     if flags.numbers("verbosity", "0", int, 1)[0]:
         print("\t".join(f"{name}={value}" for name, value in flags.items()))
@@ -78,9 +83,11 @@ def run(flags: Flags) -> None:
     predicted = report.total / settings.passes if averaged else report.predict(model, "test")
     if not sweeps:
         report.line("Final", model, predicted)
+    restated = bool(response.shift) or len(parts["train"].scaling.scale) > 0
+    digits = _ALL_DIGITS if restated else _DIGITS
     if "out" in flags:
         with open_output(flags["out"]) as stream:
-            stream.write("".join(f"{value:g}\n" for value in predicted.tolist()).encode())
+            stream.write("".join(f"{value:.{digits}g}\n" for value in predicted.tolist()).encode())
     if "rlog" in flags:
         write_log(flags["rlog"], columns, rows)
     if "save_model" in flags:
@@ -90,9 +97,13 @@ def run(flags: Flags) -> None:
             fill_unseen(model, np.array(sample.design.groups))
             model = fold(model, settings, sample.design if classes else None)
         print(f"Writing FM model to {flags['save_model']}")
-        bias, linear, factors = (each[0] for each in model.parameters.copy(None, len(model.counts)).unpadded().values())
+        shift, scale = parts["train"].scaling.columns(len(model.counts))
+        more = 0, len(model.counts) - len(shift)
+        scaling = Scaling(np.pad(shift, more), np.pad(scale, more, constant_values=1))
+        model = replace(model, parameters=model.parameters.copy(None, len(model.counts)))
+        (bias,), (linear,), ((factors,),) = plain_weights(model, scaling)
         weights = Weights(bias if settings.bias else None, linear if settings.linear else None, factors)
-        write_libfm_model(flags["save_model"], weights, _DIGITS)
+        write_libfm_model(flags["save_model"], weights, digits)
 
 
 def _settings(flags: Flags, method: str, classes: bool) -> Settings:
@@ -118,10 +129,21 @@ def _settings(flags: Flags, method: str, classes: bool) -> Settings:
     return replace(settings, passes=flags.numbers("iter", "100", int, 1)[0], bias=bool(bias), linear=bool(linear))
 
 
-def _sample(part: Part, classes: bool) -> Sample:
-    return Sample(
-        part.design, part.design.all_rows(), (part.y > 0 if classes else part.y).astype(np.float32), NO_VALUES
-    )
+def _response(path: str, y: np.ndarray, response: Response, rescale: bool) -> Response:
+    """Only a target that libFM's method cannot learn is standardised."""
+    if response.loss != "squared":
+        if y.min() < y.max() and (y.min() > 0 or y.max() <= 0):
+            raise ValueError(f"{path}: all its labels are on one side of 0, so one class. Make them 0 and 1.")
+        if len(np.unique(y)) > 2:
+            print("WARNING: labels above 0 are one class, and all others the second.", file=sys.stderr)
+        return response
+    mean, std = float(y.mean(dtype=float)), float(y.std(dtype=float))
+    return Response.standardising(mean, std) if rescale and (std > FAR or abs(mean) > FAR * std > 0) else response
+
+
+def _sample(part: Part, response: Response) -> Sample:
+    targets = (part.y - response.shift) / response.scale if response.loss == "squared" else part.y > 0
+    return Sample(part.design, part.design.all_rows(), targets.astype(np.float32), NO_VALUES)
 
 
 def _regular(flags: Flags, sample: Sample, by_group: bool) -> tuple[float, np.ndarray]:

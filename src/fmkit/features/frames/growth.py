@@ -8,9 +8,8 @@ import numpy as np
 from fmkit.features.design import Design
 from fmkit.features.frames import relations
 from fmkit.features.frames.assembly import map_columns
-from fmkit.features.frames.cells import Cells, Lists, objects
+from fmkit.features.frames.cells import Lists
 from fmkit.features.frames.columns import Column
-from fmkit.features.frames.kinds import infer_kind
 from fmkit.features.frames.lookup import UNKNOWN
 from fmkit.features.frames.parts import Ids
 from fmkit.features.frames.relations import Relation
@@ -46,19 +45,8 @@ def new_keys(column: Column, cells: Any) -> dict[str, np.ndarray]:
             new = part.vocabulary.slots(keys) == UNKNOWN
             if column.kind == "category and number" and keys.dtype == object:
                 new &= np.array([type(key) is int for key in keys], bool)  # a fraction is a number alone
-            elif column.kind == "category" and keys.dtype == object and not part.vocabulary.as_text:
-                _refuse_quantities(values, new & np.array([type(key) is str for key in keys], bool))
             found[view] = keys[new]
     return found
-
-
-def _refuse_quantities(cells: Cells, new: np.ndarray) -> None:
-    if new.any() and (kind := infer_kind(Cells(cells.name, objects(cells.values[new].tolist())))) in ("number", "time"):
-        raise cells.fault(
-            int(new.argmax()),
-            f"is a {kind}, but the first rows made this a column of ids. Start again, naming its kind: {kind!r} or "
-            "'category'",
-        )
 
 
 def with_keys(schema: Schema, keys: list[dict[str, np.ndarray]], spare: bool) -> Schema:
@@ -76,7 +64,7 @@ def with_keys(schema: Schema, keys: list[dict[str, np.ndarray]], spare: bool) ->
     ]
     if all(getattr(part, "spare", 0) >= 0 for column in columns for part in column.parts.values()):
         return schema.with_same_layout(columns=columns)
-    share = sum(used for _, used in schema.spans()) // (8 * len(columns)) + 16
+    share = sum(used for _, used in schema.spans().values()) // (8 * len(columns)) + 16
     return replace(schema, columns=columns).with_spare(lambda part: spare * (part.vocabulary.size // 2 + share))
 
 

@@ -1,9 +1,14 @@
 """Whether whole numbers act on the target as a quantity, like a price, and not merely as names, like an id."""
 
+import threading
+from typing import Any
+
 import numpy as np
 from scipy import special
 
 from fmkit.features.frames.cells import Cells
+from fmkit.features.frames.context import Context
+from fmkit.features.frames.sources import Source
 
 _SIGNIFICANCE, _BINS, _MOST_ROWS = 0.002, 10, 300_000
 # Where every value is common, the ids can carry any shape, so order is added only if it explains this much of it.
@@ -13,7 +18,9 @@ _COMMON, _EXPLAINED = 10, 0.25
 class Signals:
     """What order is tested against: the target and its squared deviation, or the commonest classes."""
 
-    def __init__(self, target: np.ndarray, classes: bool) -> None:
+    def __init__(self, target: np.ndarray, classes: bool, groups: np.ndarray | None = None) -> None:
+        """`groups` numbers each row's query, where rows are ranked."""
+        self.groups, self._context, self._lock = groups, None, threading.Lock()
         self.rows = np.arange(len(target))
         if len(target) > _MOST_ROWS:
             self.rows = np.flatnonzero(np.random.default_rng(0).random(len(target)) < _MOST_ROWS / len(target))
@@ -26,8 +33,12 @@ class Signals:
             deviation = (target - target.mean()) / (np.ptp(target) or 1)
             self.values = [deviation, np.abs(deviation)]
 
-    def show_order(self, cells: Cells, rows: np.ndarray | None = None) -> bool:
-        """`rows` gives each training row's row in a side table, or −1."""
+    _context: Any
+
+    def show_order(
+        self, cells: Cells, rows: np.ndarray | None = None, among: tuple[Source, list[str]] | None = None
+    ) -> bool:
+        """`rows` gives each training row's row in a side table, or −1. `among` is the frame and its columns in use."""
         chosen = self.rows if rows is None else rows[self.rows]
         numbers, codes = cells.numbers(), cells.codes[chosen].astype(np.intp)
         known = ~np.isnan(numbers)[codes] & (chosen >= 0)
@@ -38,7 +49,15 @@ class Signals:
             sums = np.bincount(codes[known], signal[known], len(numbers))
             if _follows_order(counts[used], sums[used] / counts[used], float(signal[known] @ signal[known])):
                 return True
-        return False
+        if among is None or len(used) < _BINS or not self.values or not _seldom_repeat(counts[used]):
+            return False
+        with self._lock:
+            self._context = self._context or Context(*among, self.rows, self.values, self.groups)
+        return self._context.chance(cells) < _SIGNIFICANCE
+
+
+def _seldom_repeat(counts: np.ndarray) -> bool:
+    return counts[counts < _COMMON].sum() > 0.1 * counts.sum()
 
 
 def _follows_order(counts: np.ndarray, means: np.ndarray, squares: float) -> bool:
@@ -56,7 +75,7 @@ def _follows_order(counts: np.ndarray, means: np.ndarray, squares: float) -> boo
     masses = np.bincount(bins, weights)
     steps = (np.bincount(bins, weights * means)[masses > 0] ** 2 / masses[masses > 0]).sum()
     slope = (weights @ (ranks * means)) ** 2 / (weights @ ranks**2)
-    sparse = counts[counts < _COMMON].sum() > 0.1 * rows
+    sparse = _seldom_repeat(counts)
     for explained, freedom in ((slope, 1), (steps, np.count_nonzero(masses) - 1)):
         if freedom and explained > 1e-9 and (sparse or explained > _EXPLAINED * own * weights.sum()):
             left = size - freedom - 1

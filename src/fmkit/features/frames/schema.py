@@ -13,7 +13,7 @@ from fmkit.features.frames import relations
 from fmkit.features.frames.assembly import assemble, first_features, map_columns
 from fmkit.features.frames.columns import Column
 from fmkit.features.frames.order import Signals
-from fmkit.features.frames.parts import Ids, Part, Sets
+from fmkit.features.frames.parts import Ids, Ordered, Part, Sets
 from fmkit.features.frames.relations import Relation
 from fmkit.features.frames.sources import Source, is_frame
 from fmkit.features.frames.vocabulary import Buckets
@@ -63,9 +63,15 @@ class Schema:
         source.require(*keys)
         _check_kinds(kinds, source, {key: table[0] for key, table in opened.items()}, keys)
 
+        among = source, [name for name in source.names if kinds.get(name) not in ("ignore", "target")]
+
         def fit_column(frame: Source, prefix: str, rows: Any, name: str) -> tuple[Column, Any]:
             given, is_key = kinds.get(prefix + name, kinds.get(name)), frame is source and name in keys
-            shows_order = partial(signals.show_order, rows=rows) if signals else lambda _: False
+            shows_order = (
+                partial(signals.show_order, rows=rows, among=among if frame is source else None)
+                if signals
+                else lambda _: False
+            )
             return Column.fit(frame, name, prefix + name, given, is_key, shows_order, growing and frame is source)
 
         fitted = map_columns(partial(fit_column, source, "", None), source.names, source.n_rows, threads)
@@ -181,11 +187,16 @@ class Schema:
     def groups(self) -> Any:
         return self._blocks.groups
 
-    def spans(self) -> list[tuple[int, int]]:
-        """Each part's first feature, and how many of its features are in use."""
-        parts = [part for column in self.all_columns for part in column.parts.values()]
-        sizes = [sum(part.groups) - getattr(part, "spare", 0) for part in parts]
-        return list(zip(first_features(self.all_columns), sizes, strict=False))
+    def spans(self) -> dict[Any, tuple[int, int]]:
+        """Each part's first feature and how many are in use, under a name that changes if their meaning does."""
+        parts = [(column, view, part) for column in self.all_columns for view, part in column.parts.items()]
+        return {
+            (column.label, view, type(part), part.knots.tobytes() if isinstance(part, Ordered) else None): (
+                first,
+                sum(part.groups) - getattr(part, "spare", 0),
+            )
+            for (column, view, part), first in zip(parts, first_features(self.all_columns), strict=False)
+        }
 
     def with_spare(self, spare: Callable[[Ids], int]) -> "Schema":
         def changed(part: Part) -> Part:
@@ -197,7 +208,9 @@ class Schema:
 
     def trimmed(self) -> "Schema":
         """Without spare features."""
-        return self if sum(used for _, used in self.spans()) == self.n_features else self.with_spare(lambda _: 0)
+        return (
+            self if sum(used for _, used in self.spans().values()) == self.n_features else self.with_spare(lambda _: 0)
+        )
 
     def with_same_layout(self, **changes: Any) -> "Schema":
         """For changes that move no feature. What depends only on the layout is not built again."""
