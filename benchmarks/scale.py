@@ -81,7 +81,18 @@ def stream_memory(bench: Bench, data: Data) -> None:
 
 
 @case
-def spark(bench: Bench, data: Data) -> None:
+def spark_frappe(bench: Bench, data: Data) -> None:
+    _spark(
+        bench, data, "frappe", data.frappe(), [(step, passes) for step in (0.1, 0.03, 0.01) for passes in (10, 30, 100)]
+    )
+
+
+@case
+def spark_clicks(bench: Bench, data: Data) -> None:
+    _spark(bench, data, "clicks", data.clicks(), [(0.01, 10), (0.003, 10)])
+
+
+def _spark(bench: Bench, data: Data, name: str, split: Split, grid: list[tuple[float, int]]) -> None:
     """MLlib's step size and iterations are the best of a grid, on the test part. Its time is that of that one fit."""
     from pyspark.ml.classification import FMClassifier
     from pyspark.ml.functions import vector_to_array
@@ -100,33 +111,29 @@ def spark(bench: Bench, data: Data) -> None:
         rows.count()
         return rows
 
-    def compare(name: str, split: Split, grid: list[tuple[float, int]]) -> None:
-        train, test = frame(split.X, split.y), frame(split.X_test, split.y_test)
+    train, test = frame(split.X, split.y), frame(split.X_test, split.y_test)
 
-        def judge(model: Any) -> float:
-            chance = vector_to_array("probability")[F.col("label").cast("int")]
-            return model.transform(test).select(F.avg(-F.log(F.greatest(chance, F.lit(1e-15))))).first()[0]
+    def judge(model: Any) -> float:
+        chance = vector_to_array("probability")[F.col("label").cast("int")]
+        return model.transform(test).select(F.avg(-F.log(F.greatest(chance, F.lit(1e-15))))).first()[0]
 
-        def ours(**settings: Any) -> Run:
-            return timed(partial(SparkFMClassifier(random_state=0, verbose=False, **settings).fit, train), judge)
+    def ours(**settings: Any) -> Run:
+        return timed(partial(SparkFMClassifier(random_state=0, verbose=False, **settings).fit, train), judge)
 
-        bench.report(
-            f"{name}, one machine's AdaGrad",
-            partial(timed, partial(split.fit, solver="adagrad", groups=None), split.judge),
+    bench.report(
+        f"{name}, one machine's AdaGrad",
+        partial(timed, partial(split.fit, solver="adagrad", groups=None), split.judge),
+    )
+    bench.report(f"{name}, Spark, defaults", ours)
+    runs = {
+        (step, passes): timed(
+            partial(FMClassifier(factorSize=16, stepSize=step, maxIter=passes, seed=0).fit, train), judge
         )
-        bench.report(f"{name}, Spark, defaults", ours)
-        runs = {
-            (step, passes): timed(
-                partial(FMClassifier(factorSize=16, stepSize=step, maxIter=passes, seed=0).fit, train), judge
-            )
-            for step, passes in grid
-        }
-        print(runs, file=sys.stderr)
-        best = min(runs.values(), key=lambda run: run.result)
-        rounds = next(each for each in range(1, 100) if ours(max_iter=each, early_stopping=False).result <= best.result)
-        work = f"{name}, Spark, {rounds} rounds to reach the peer's best"
-        bench.compare(work, "MLlib", partial(ours, max_iter=rounds, early_stopping=False), lambda: best)
-
-    compare("frappe", data.frappe(), [(step, passes) for step in (0.1, 0.03, 0.01) for passes in (10, 30, 100)])
-    compare("clicks", data.clicks(), [(0.03, 5), (0.01, 5), (0.01, 10), (0.003, 10), (0.003, 20)])
+        for step, passes in grid
+    }
+    print(runs, file=sys.stderr)
+    best = min(runs.values(), key=lambda run: run.result)
+    rounds = next(each for each in range(1, 100) if ours(max_iter=each, early_stopping=False).result <= best.result)
+    work = f"{name}, Spark, {rounds} rounds to reach the peer's best"
+    bench.compare(work, "MLlib", partial(ours, max_iter=rounds, early_stopping=False), lambda: best)
     session.stop()

@@ -131,7 +131,7 @@ class Reader:
                     )
             table = cells[list(dict.fromkeys(needed))] if only else cells
             texts = [*ids, *(key for key in keys if table[key].dtype == pl.String and not is_whole(table[key]))]
-            table = with_types(table, places, form, texts)
+            table = with_types(table, places, form, texts, self.threads)
             if target and table.height == 0:
                 raise ValueError(f"{places} has no rows below its header. Check the file.")
             if target and table[target].null_count():

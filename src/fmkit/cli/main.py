@@ -9,7 +9,7 @@ import typer
 from typer import Argument, Option
 
 from fmkit import __version__
-from fmkit.cli.errors import reported
+from fmkit.cli.process import reported, without_collection
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -234,7 +234,9 @@ def demo() -> None:
 
 
 def _run(command: str, options: dict[str, Any]) -> None:
-    import_module(f"fmkit.cli.{command}").run(options)
+    with without_collection():
+        module = import_module(f"fmkit.cli.{command}")
+    module.run(options)
 
 
 def main() -> None:

@@ -32,6 +32,7 @@ def _in_memory(job: Job) -> tuple[Any, list[tuple[str, Any]]]:
     started = time.perf_counter()
     model.fit(data.X, *([] if job.recommending else [job.options["target"] or data.y]), **extras)
     trained = f"on {data.X.shape[0]:,} rows in {time.perf_counter() - started:.1f} s"
+    del data, extras  # saving copies the weights, and can reuse this memory
     model._fit.state["weight_column"] = job.weight  # for --start-from
     model.save(job.options["output"])
     scores = [(f"validation {name}", value) for name, value in measure(model, held_out)] if held_out else []

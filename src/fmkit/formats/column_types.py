@@ -46,9 +46,12 @@ def typed(column: pl.Series, places: Places, form: TextFormat, is_id: bool) -> p
     if mostly("^(?i:true|false)$") and without_gaps().str.contains("^(?i:true|false)$").all():
         return without_gaps().str.to_lowercase() == "true"
     if mostly(f"{_NUMBER}|{_DECORATED}"):
-        whole = column.cast(pl.Int64, strict=False)
-        if whole.null_count() == column.null_count() and column.str.contains(_WHOLE).all():
-            return whole
+        if is_whole(sample):
+            whole = column.cast(pl.Int64, strict=False)
+            if whole.null_count() == column.null_count() and is_whole(column):
+                return whole
+        elif form.decimal != "," and sample.str.contains(r"\.\d*[1-9]").any() and column.str.contains(_NUMBER).all():
+            return column.cast(pl.Float64)
         return _numbers(without_gaps(), form.decimal, fault)
     if mostly(r"^\d{4}-\d\d-\d\d") and not form.date_format:
         return without_gaps()

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from fmkit.features.frames.assembly import map_columns
 from fmkit.formats.column_types import typed
 from fmkit.formats.files import PathLike, is_gzip, open_input, shown
 from fmkit.formats.pieces import Mark, Piece, Places, after, fingerprint
@@ -69,9 +70,16 @@ def join_cells(pieces: list[Piece], expected: Collection[str] = ()) -> pl.DataFr
         raise ValueError(f"The files' columns differ in type ({error}). Save them alike.") from None
 
 
-def with_types(cells: pl.DataFrame, places: Places, form: TextFormat, ids: Collection[str] = ()) -> pl.DataFrame:
+def with_types(
+    cells: pl.DataFrame, places: Places, form: TextFormat, ids: Collection[str], threads: int
+) -> pl.DataFrame:
     """Numbers, dates and flags for the columns of a text file that hold them. The columns in `ids` stay text."""
     if places.pieces[0].unit != "line":
         return cells
-    columns = cells.select(pl.all().str.replace_all("\xa0", " ", literal=True).str.strip_chars().replace("", None))
-    return pl.DataFrame([typed(each, places, form, each.name in ids) for each in columns])
+
+    def convert(column: pl.Series) -> pl.Series:
+        if column.str.contains(r"^\s|\s$|\xa0|^$").any():
+            column = column.str.replace_all("\xa0", " ", literal=True).str.strip_chars().replace("", None)
+        return typed(column, places, form, column.name in ids)
+
+    return pl.DataFrame(map_columns(convert, cells.get_columns(), cells.height, threads))

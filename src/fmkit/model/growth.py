@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from fmkit.kernels.scoring import Fallbacks
+from fmkit.kernels.tables import Tables
 from fmkit.model.model import Model
 from fmkit.model.parameters import Parameters, require_room
 from fmkit.model.structure import Structure
@@ -30,13 +31,17 @@ def move(values: np.ndarray, target: np.ndarray, old: Spans, new: Spans) -> np.n
 
 
 def moved(model: Model, old: Spans, new: Spans, n_features: int, structure: Structure) -> Model:
-    """A copy in the new layout. Features that it did not have are zero."""
+    """A copy in the new layout, or a view if only its end is cut. Features that it did not have are zero."""
     before = model.parameters
-    require_room(structure, before.heads, n_features, before.slots)
-    parameters = Parameters.zeros(structure, before.heads, n_features, before.slots)
-    parameters.tables.bias[:] = before.tables.bias
-    for table, target in zip(before.tables[1:], parameters.tables[1:], strict=True):
-        move(table.swapaxes(0, 1), target.swapaxes(0, 1), old, new)
+    (bias, *tables), slots = before.tables, before.slots
+    if before.heads == 1 and n_features < before.n_features and old == new:
+        parameters = Parameters(structure, Tables(bias, *(table[:, :n_features] for table in tables)), slots)
+    else:
+        require_room(structure, before.heads, n_features, slots)
+        parameters = Parameters.zeros(structure, before.heads, n_features, slots)
+        parameters.tables.bias[:] = bias
+        for table, target in zip(tables, parameters.tables[1:], strict=True):
+            move(table.swapaxes(0, 1), target.swapaxes(0, 1), old, new)
     fallbacks = model.fallbacks
     if fallbacks:
         weights = np.zeros((*fallbacks.weights.shape[:2], n_features), np.float32)

@@ -16,7 +16,7 @@ from fmkit.features.matrix import Matrix, to_scipy
 from fmkit.kernels.rows import Csr, frozen
 from fmkit.model.model import Model
 from fmkit.model.sides import multiply
-from fmkit.recommend.log import Catalogue
+from fmkit.recommend.log import Catalogue, firsts, number_queries
 from fmkit.recommend.retrieval import Index, special_rows
 
 
@@ -117,9 +117,22 @@ class Engine:
         return vectors
 
     def queries(self, source: Source, threads: int) -> Queries:
-        design = self.schema.design_of(source, threads)
-        vectors, names = self.embed(design, threads), filter(None, {self.user, *self.bonuses})
+        return self._queries(*self._encode(source, threads), threads)
+
+    def distinct_queries(self, source: Source, threads: int) -> tuple[Queries, np.ndarray]:
+        """Each one once, and each row's place among them."""
+        design, keys = self._encode(source, threads)
+        numbers = number_queries(design)
+        first = firsts(numbers)
+        return self._queries(design.take(first), {name: slots[first] for name, slots in keys.items()}, threads), numbers
+
+    def _encode(self, source: Source, threads: int) -> tuple[Design, dict[str, np.ndarray]]:
+        names = filter(None, {self.user, *self.bonuses})
         keys = {name: self.schema.find(name)[0].vocabulary.row_slots(source.scalars(name)) for name in names}
+        return self.schema.design_of(source, threads), keys
+
+    def _queries(self, design: Design, keys: dict[str, np.ndarray], threads: int) -> Queries:
+        vectors = self.embed(design, threads)
         main, edges = design.rows.main, np.array(design.block_edges[:-1], np.uint32)
         told = (
             np.logical_or.reduceat(self._informative[main.features], main.starts[:-1])

@@ -176,9 +176,11 @@ class FMRecommender(Fitted):
         items = engine.catalogue.numbers(source)
         if engine.user and not (set(engine.schema.names) - {engine.user}) & set(source.names):
             source = self._source(source.ids(engine.user))
-        return engine.scores(self._queries(source, events), np.arange(len(items)), items, self._threads).astype(
-            np.float64
-        )
+        if events is None:
+            queries, rows = engine.distinct_queries(source, self._threads)
+        else:
+            queries, rows = self._queries(source, events), np.arange(len(items))
+        return engine.scores(queries, rows, items, self._threads).astype(np.float64)
 
     def query_vectors(self, queries: Any, *, events: Any = None) -> np.ndarray:
         """Queries × (rank + 2). Their dot products with `item_vectors()` are the scores, apart from pair features."""

@@ -5,7 +5,7 @@ import re
 import sys
 from typing import Any
 
-from fmkit.cli.errors import reported
+from fmkit.cli.process import reported, without_collection
 
 FLAGS = {
     "task": "r for regression, c for binary classification [required]",
@@ -90,7 +90,8 @@ def main() -> None:
         else:
             flags = Flags.parse(words, FLAGS)
             flags.require("task", "train", "test")
-            from fmkit.cli.libfm.training import run
+            with without_collection():
+                from fmkit.cli.libfm.training import run
 
             run(flags)
     sys.exit(0)

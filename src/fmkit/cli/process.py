@@ -1,11 +1,25 @@
-"""How a command ends."""
+"""How a command starts and ends."""
 
+import atexit
+import gc
 import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from fmkit.cli.display import printable
+
+
+@contextmanager
+def without_collection() -> Iterator[None]:
+    """For imports. Searching their objects for garbage, as they load and again at exit, takes a quarter of a short run."""
+    atexit.register(gc.freeze)
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @contextmanager
