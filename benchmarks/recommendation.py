@@ -64,6 +64,13 @@ def default_recommender(bench: Bench, data: Data) -> None:
             partial(timed, partial(log.fit, n_jobs=2), log.judge),
             partial(timed, partial(log.peer, loss, 2, passes), log.judge),
         )
+        if loss == "squared":
+            bench.compare(
+                f"5 sweeps and no search, {name}, 2 thr.",
+                "implicit ALS, defaults",
+                partial(timed, partial(log.fit, n_jobs=2, max_iter=5, early_stopping=False), log.judge),
+                partial(timed, partial(log.peer, loss, 2, passes), log.judge),
+            )
 
 
 @case

@@ -46,10 +46,11 @@ def rating_presets(bench: Bench, data: Data) -> None:
     def judge(model: Any) -> float:
         return split.error(np.array([model.predict(user, item).est for user, item, _ in split.X_test.iter_rows()]))
 
-    for ours, theirs in ((fmkit.presets.MF, surprise.SVD), (fmkit.presets.SVDpp, surprise.SVDpp)):
+    models = (fmkit.presets.MF, surprise.SVD), (fmkit.presets.SVDpp, surprise.SVDpp)
+    for (ours, theirs), sweeps in ((models[0], 300), (models[0], 10), (models[1], 300)):
         bench.compare(
-            f"ml-100k u1, {ours.__name__}",
+            f"ml-100k u1, {ours.__name__}, {sweeps} sweeps",
             "Surprise",
-            partial(timed, partial(ours(random_state=0).fit, split.X, split.y), split.judge),
+            partial(timed, partial(ours(max_iter=sweeps, random_state=0).fit, split.X, split.y), split.judge),
             partial(timed, partial(theirs(random_state=0).fit, ratings), judge),
         )

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from fmkit.features.frames.cells import firsts
 from fmkit.features.frames.sources import Source, make_frame
-from fmkit.recommend.log import firsts, number_queries
+from fmkit.recommend.log import number_queries
 
 NAMES = ("precision", "recall", "f1", "ndcg", "map", "mrr", "auc", "coverage")
 _SCORES_AT_ONCE = 1 << 23

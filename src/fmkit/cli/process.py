@@ -12,7 +12,7 @@ from fmkit.cli.display import printable
 
 @contextmanager
 def without_collection() -> Iterator[None]:
-    """For imports. Searching their objects for garbage, as they load and again at exit, takes a quarter of a short run."""
+    """For imports, whose objects would be searched for garbage as they load and at exit: a quarter of a short run."""
     atexit.register(gc.freeze)
     gc.disable()
     try:

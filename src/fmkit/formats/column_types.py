@@ -90,7 +90,7 @@ def _numbers(cells: pl.Series, decimal: str | None, fault: Fault) -> pl.Series:
 def _dates(cells: pl.Series, sample: pl.Series, form: TextFormat, fault: Fault) -> pl.Series:
     def parse(text: pl.Series, spelling: str) -> pl.Series:
         times = text.str.to_datetime(spelling, strict=False, time_unit="us")
-        return times.set((times.dt.year() < 100).fill_null(False), None)  # a two-digit year read as %Y
+        return pl.select(pl.when(times.dt.year() >= 100).then(times)).to_series()  # not a two-digit year read as %Y
 
     settled = form.date_format or form.spellings.get(cells.name)
     spellings = [settled] if settled else [day + clock for day in _DAYS for clock in _CLOCKS]

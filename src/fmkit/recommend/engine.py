@@ -8,6 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from fmkit.features.design import Design
+from fmkit.features.frames.cells import firsts
 from fmkit.features.frames.lookup import FIRST_ID
 from fmkit.features.frames.schema import Schema
 from fmkit.features.frames.sources import Source
@@ -16,7 +17,7 @@ from fmkit.features.matrix import Matrix, to_scipy
 from fmkit.kernels.rows import Csr, frozen
 from fmkit.model.model import Model
 from fmkit.model.sides import multiply
-from fmkit.recommend.log import Catalogue, firsts, number_queries
+from fmkit.recommend.log import Catalogue, number_queries
 from fmkit.recommend.retrieval import Index, special_rows
 
 

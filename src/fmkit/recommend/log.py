@@ -190,10 +190,3 @@ def number_queries(design: Design, *more: np.ndarray | None) -> np.ndarray:
         hashes = hashes * 0x100000001B3 + column
     hash_rows(design.rows, hashes)
     return distinct_integers(hashes)[0]
-
-
-def firsts(numbers: np.ndarray) -> np.ndarray:
-    """For numbers 0, 1, …: the first position of each."""
-    positions = np.zeros(int(numbers.max(initial=0)) + (len(numbers) > 0), np.intp)
-    positions[numbers[::-1]] = np.arange(len(numbers))[::-1]
-    return positions

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from fmkit.features.frames.cells import firsts
 from fmkit.features.frames.lookup import FIRST_ID
 from fmkit.features.frames.schema import Schema
 from fmkit.model.model import Model
@@ -13,7 +14,7 @@ from fmkit.model.structure import Structure
 from fmkit.model.unseen import fill_unseen
 from fmkit.recommend import memories, pair_features
 from fmkit.recommend.engine import Engine
-from fmkit.recommend.log import Catalogue, Events, firsts, number_queries
+from fmkit.recommend.log import Catalogue, Events, number_queries
 from fmkit.recommend.plan import Plan
 from fmkit.solvers.choices.problem import Choices
 

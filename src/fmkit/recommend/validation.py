@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from fmkit.features.frames.cells import firsts
 from fmkit.recommend import pair_features
 from fmkit.recommend.engine import Engine, Queries
-from fmkit.recommend.log import Events, firsts
+from fmkit.recommend.log import Events
 from fmkit.recommend.training import Task, Training
 
 _BEST, _DRAWN, _K = 60, 40, 10

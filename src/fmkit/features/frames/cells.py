@@ -213,3 +213,10 @@ def distinct_integers(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if count >= 0:
             return frozen(codes), distinct[:count]
         room = min(len(keys), 12 * room)
+
+
+def firsts(numbers: np.ndarray, size: int | None = None) -> np.ndarray:
+    """The first position of each of the numbers 0, 1, …, or −1."""
+    positions = np.full(int(numbers.max(initial=0)) + (len(numbers) > 0) if size is None else size, -1)
+    positions[numbers[::-1]] = np.arange(len(numbers))[::-1]
+    return positions

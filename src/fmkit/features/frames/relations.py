@@ -7,6 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from fmkit.features.frames.assembly import assemble, first_features
+from fmkit.features.frames.cells import firsts
 from fmkit.features.frames.columns import Column
 from fmkit.features.frames.lookup import FIRST_ID, MISSING, UNKNOWN
 from fmkit.features.frames.parts import Sets, set_rows
@@ -77,21 +78,20 @@ def open_table(key: str, table: Any) -> tuple[Source, Vocabulary, np.ndarray]:
 
 def first_rows(ids: Vocabulary, slots: np.ndarray) -> np.ndarray:
     """For each slot, the table's first row with that key, or −1."""
-    rows = np.full(ids.size, -1)
-    rows[slots[::-1]] = np.arange(len(slots))[::-1]
+    rows = firsts(slots, ids.size)
     rows[:FIRST_ID] = -1
     return rows
 
 
 def side_table(key: str, source: Source, ids: Vocabulary, slots: np.ndarray, columns: list[Column]) -> Relation:
     """A key that the table lacks has every attribute missing."""
-    firsts, first = first_features(columns), first_rows(ids, slots)
+    edges, first = first_features(columns), first_rows(ids, slots)
     repeats = np.flatnonzero((first[slots] != np.arange(len(slots))) & (slots >= FIRST_ID))
     blank = Source({column.name: [None] for column in columns} | {key: [None]})
     encoded = []
     for frame in (source, blank):
         pieces = [piece for column in columns if column.parts for piece in column.pieces(column.read(frame))]
-        encoded.append(to_scipy(assemble(pieces, firsts, frame.n_rows)[0], firsts[-1]))
+        encoded.append(to_scipy(assemble(pieces, edges, frame.n_rows)[0], edges[-1]))
     differences = (encoded[0][repeats] != encoded[0][first[slots[repeats]]]).tocoo()
     if differences.nnz:
         row, feature = repeats[differences.row[0]], differences.col[0]
