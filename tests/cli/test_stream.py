@@ -164,6 +164,19 @@ def test_a_first_buffer_of_one_class_needs_the_classes(run):
     assert "FMClassifier" in run(*options, "--classes", "0,1")
 
 
+def test_a_stream_of_drifting_values_goes_on_to_the_same_model(run):
+    X = one_hot(np.column_stack([ITEM, USER]), [20, 80]) * np.geomspace(1, 1000, ROWS).round(2)[:, None]
+    fmkit.write_libsvm("d", X, CLICK)
+    options, lines = ["train", "d", "--stream", "--shuffle-buffer", 1500], Path("d").read_text().splitlines(True)
+    run(*options)
+    unbroken = fmkit.load("model.fm")
+    Path("d").write_text("".join([*lines[:7000], "5 3:9999\n", *lines[7000:]]))
+    run(*options, fails=True)
+    Path("d").write_text("".join(lines))
+    run(*options)
+    np.testing.assert_array_equal(fmkit.load("model.fm").factors_, unbroken.factors_)
+
+
 def test_a_finished_file_that_has_changed_is_refused(run):
     options = write("a.csv", slice(4000))
     write("b.csv", slice(4000, None))

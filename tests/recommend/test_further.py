@@ -75,3 +75,10 @@ def test_a_tiny_first_batch_does_not_settle_the_penalty():
     for start in range(0, len(events), 300):
         model.partial_fit(events[start : start + 300])
     assert share_right("", model, range(300)) > 0.95
+
+
+def test_a_context_column_that_began_empty_turns_out_to_be_a_number():
+    events = log("", range(40))
+    model = FMRecommender(rank=4, random_state=0).partial_fit(events.with_columns(price=None))
+    model.partial_fit(events.with_columns(price=pl.col("item") / 7))
+    assert model.columns_["price"].startswith("number")

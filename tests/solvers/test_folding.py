@@ -39,3 +39,10 @@ def test_an_ordinal_fold_predicts_the_same_ratings():
     X, y, _ = planted(noise=1.0)
     model = FMRegressor(rank=4, loss="ordinal", random_state=0).fit(X, np.digitize(y, [-1, 0, 1]))
     assert rmse(model.fold(X=X).predict(X), model.predict(X)) < 0.03
+
+
+def test_a_fold_without_rows_is_about_as_cautious_as_its_posterior():
+    X, _, scores = planted(1500, (40, 40, 40))
+    posterior = FMClassifier(rank=8, random_state=0).fit(X[:1000], scores[:1000] > 0)
+    sizes = [np.abs(model.decision_function(X[:1000])).mean() for model in (posterior.fold(), posterior)]
+    assert 0.7 < sizes[0] / sizes[1] < 1.15

@@ -1,6 +1,7 @@
 """A log of events as numbers, and the encoding that turns queries and items into features."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from fmkit.features.frames.kinds import infer_kind
 from fmkit.features.frames.lookup import FIRST_ID, MISSING
 from fmkit.features.frames.order import Signals
 from fmkit.features.frames.relations import open_table
+from fmkit.features.frames.revision import revised
 from fmkit.features.frames.schema import Schema, by_name
 from fmkit.features.frames.sources import Source, is_frame
 from fmkit.features.frames.vocabulary import Vocabulary
@@ -128,7 +130,8 @@ def read_log(
     kinds = {name: kind for name, kind in kinds.items() if name not in (*item_kinds, *not_context)}
     history = [pair for pair in history if pair[1] != item]
     if known:
-        schema, design = grow(known[0].with_tables(tables), source, threads, spare=False)
+        schema = revised(known[0].with_tables(tables), source, (*keys, *kinds), partial(Signals, chosen, True))
+        schema, design = grow(schema, source, threads, spare=False)
     else:
         signals = Signals(chosen, True)
         schema, design = Schema.fit(source.only(context), signals, kinds, tables, history, keys, threads, growing)

@@ -14,6 +14,10 @@ from fmkit.solvers.mcmc import Mcmc
 from fmkit.solvers.problem import Sample, Settings
 from fmkit.solvers.stochastic import RowDescent
 
+# Drawing a feature's factors together would shrink them all before they have found their signal. So the first sweeps
+# add this share of the initial variance to each group's.
+_FLOOR, _FADING = 0.3, 0.9
+
 
 class LibfmSgd(RowDescent):
     """A penalty acts in full on each occurrence."""
@@ -75,5 +79,6 @@ class LibfmMcmc(Mcmc):
         if self.settings.response.loss == "probit":
             squared_error = float(np.square(self.sweeper.residuals[0, :rows]).sum())
         self.noise_precision = generator.gamma((1 + rows) / 2, 2 / (1 + squared_error))
-        precision = generator.gamma((1 + n) / 2, 2 / (1 + np.maximum(squares - sums**2 / (n + 1), 0)))
+        floor = _FLOOR * _FADING**self.passes * self.settings.recipe.spread**2 / self.census.mean_square_norm**0.5
+        precision = generator.gamma((1 + n) / 2, 2 / (1 + n * floor + np.maximum(squares - sums**2 / (n + 1), 0)))
         return self._with_precision(head, precision, sums, generator)
