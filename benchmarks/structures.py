@@ -47,7 +47,7 @@ def rating_presets(bench: Bench, data: Data) -> None:
         return split.error(np.array([model.predict(user, item).est for user, item, _ in split.X_test.iter_rows()]))
 
     models = (fmkit.presets.MF, surprise.SVD), (fmkit.presets.SVDpp, surprise.SVDpp)
-    for (ours, theirs), sweeps in ((models[0], 300), (models[0], 20), (models[1], 300)):
+    for (ours, theirs), sweeps in ((models[0], 300), (models[0], 40), (models[1], 300)):
         bench.compare(
             f"ml-100k u1, {ours.__name__}, {sweeps} sweeps",
             "Surprise",
