@@ -91,16 +91,9 @@ class BaseFM(Fitted, Insight):
         if self.l2 is not None:
             linear, factors = np.broadcast_to(self.l2, 2) / unit
             l2 = float(linear), float(factors) / response.scale
-        values = (
-            self._threads,
-            self.learning_rate,
-            l2,
-            self.lock_free,
-            l1,
-            1e6 * self.draw_budget_mb,
-            self.max_iter or 0,
-        )
-        return self._restricted(Settings(structure, response, seed, *values, solver=solver), encoder)
+        settings = Settings(structure, response, seed, self._threads, self.learning_rate, l2, self.lock_free, l1)
+        settings = replace(settings, draw_budget=1e6 * self.draw_budget_mb, passes=self.max_iter or 0, solver=solver)
+        return self._restricted(settings, encoder)
 
     def _read_training(
         self, X: Any, y: Any, tables: Any, growing: bool = False, groups: Any = None

@@ -55,12 +55,10 @@ class ArrayEncoder:
         return encoder, encoder._design(parts, indexes), drift
 
     def resized(self, width: int, spare: int) -> "ArrayEncoder":
-        def fitted(values: Any, fill: int) -> Any:
-            return np.pad(values[:width], (0, width + spare - len(values[:width])), constant_values=fill)
-
-        scaling, groups = self.scaling, None if self.groups is None else fitted(self.groups, 0)
-        scaling = Scaling(fitted(scaling.shift, 0), fitted(scaling.scale, 1)) if len(scaling.scale) else scaling
-        return ArrayEncoder(width + spare, scaling, groups, spare=spare)
+        size, groups = width + spare, self.groups
+        if groups is not None:
+            groups = np.pad(groups[:width], (0, size - len(groups[:width])))
+        return ArrayEncoder(size, self.scaling.between(0, width).resized(size), groups, spare=spare)
 
     def trimmed(self) -> "ArrayEncoder":
         return self.resized(self.n_features - self.spare, 0) if self.spare else self

@@ -38,6 +38,14 @@ class Scaling:
         changed.shift[columns], changed.scale[columns] = shift, scale
         return changed
 
+    def resized(self, width: int) -> "Scaling":
+        """Cut to `width` columns, or with unscaled ones up to it."""
+        if len(self.scale) == 0:
+            return self
+        shift, scale = self.shift[:width], self.scale[:width]
+        more = 0, width - len(scale)
+        return Scaling(np.pad(shift, more), np.pad(scale, more, constant_values=1))
+
     def at(self, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return (self.shift[columns], self.scale[columns]) if len(self.scale) else self.columns(len(columns))
 

@@ -9,8 +9,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from sklearn.base import is_classifier
 
-from fmkit.features.frames.cells import Cells, Lists, objects
-from fmkit.features.frames.parts import Ids
+from fmkit.features.frames.cells import Cells, objects
 from fmkit.features.frames.schema import Schema
 from fmkit.features.frames.vocabulary import Vocabulary
 from fmkit.features.matrix import check_matrix
@@ -96,13 +95,9 @@ def _with_all_ids(frame: DataFrame, roles: Roles, found: Survey) -> Schema:
 
     def count(table: Any, _: int) -> Iterator[tuple[tuple[str, str], tuple[np.ndarray, np.ndarray]]]:
         cells = schema.read(schema.source(table), 1)
-        for column in (column for column in schema.columns if column.kind != "hash"):
-            for view in (view for view, part in column.parts.items() if isinstance(part, Ids)):
-                values = column.view(cells[column.name], view)
-                yield (
-                    (column.name, view),
-                    ((values.members if isinstance(values, Lists) else values).keys(), values.counts),
-                )
+        for column in schema.columns:
+            for view, values, seen in column.id_views(cells.get(column.name)):
+                yield (column.name, view), (values.keys(), seen.counts)
 
     def vocabulary(parts: Iterable[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
         keys, counts = map(np.concatenate, zip(*parts, strict=True))

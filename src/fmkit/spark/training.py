@@ -29,8 +29,7 @@ _HELD_OUT, _AFFORDABLE = 20_000, 0.03  # above this share of the rows, a second 
 _SHARD_FLOATS, _SHARDS_PER_JOB = 1 << 23, 16  # Spark refuses a job whose results exceed 1 GB
 
 
-def fit_on_spark(frame: DataFrame, roles: Roles, estimator: Any) -> Any:
-    """The estimator, fitted."""
+def fit_on_spark(frame: DataFrame, roles: Roles, estimator: Any) -> None:
     estimator._check_parameters()
     found, context = survey(frame, roles, estimator), frame.sparkSession.sparkContext
     wanted = min(
@@ -57,7 +56,7 @@ def fit_on_spark(frame: DataFrame, roles: Roles, estimator: Any) -> Any:
     result = Fit(
         "adagrad", model, state | {"unit": found.unit}, found.settings.seed, found.recipe, run.history, best, best
     )
-    return estimator._adopt(found.encoder, result, found.classes)
+    estimator._adopt(found.encoder, result, found.classes)
 
 
 def _deal(frame: DataFrame, roles: Roles, sent: Any, workers: int, held_out: int) -> Any:

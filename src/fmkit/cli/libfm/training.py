@@ -13,7 +13,6 @@ from fmkit.cli.libfm.inputs import FAR, Part, read_parts
 from fmkit.cli.libfm.main import Flags
 from fmkit.cli.libfm.report import Report, write_log
 from fmkit.features.memory import require_memory
-from fmkit.features.scaling import Scaling
 from fmkit.formats.files import check_output, open_output
 from fmkit.formats.text_models import Weights, read_libfm_model, write_libfm_model
 from fmkit.kernels.rows import NO_VALUES
@@ -97,9 +96,7 @@ def run(flags: Flags) -> None:
             fill_unseen(model, np.array(sample.design.groups))
             model = fold(model, settings, sample.design if classes else None)
         print(f"Writing FM model to {flags['save_model']}")
-        shift, scale = parts["train"].scaling.columns(len(model.counts))
-        more = 0, len(model.counts) - len(shift)
-        scaling = Scaling(np.pad(shift, more), np.pad(scale, more, constant_values=1))
+        scaling = parts["train"].scaling.resized(len(model.counts))
         model = replace(model, parameters=model.parameters.copy(None, len(model.counts)))
         (bias,), (linear,), ((factors,),) = plain_weights(model, scaling)
         weights = Weights(bias if settings.bias else None, linear if settings.linear else None, factors)

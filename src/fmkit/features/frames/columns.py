@@ -1,6 +1,6 @@
 """How one column is read: its kind, and the parts that encode it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -91,6 +91,13 @@ class Column:
 
     def view(self, cells: Any, view: str) -> Any:
         return _calendar_view(cells, view) if self.kind == "time" else cells
+
+    def id_views(self, cells: Any) -> Iterator[tuple[str, Cells, Cells | Lists]]:
+        """For each part that keeps a list of ids: its view, the single values in it, and the view's own cells."""
+        for view, part in self.parts.items():
+            if isinstance(part, Ids) and self.kind != "hash":
+                seen = self.view(cells, view)
+                yield view, seen.members if isinstance(seen, Lists) else seen, seen
 
     def pieces(self, cells: Any) -> list[Piece]:
         return [part.piece(self.view(cells, view)) for view, part in self.parts.items()]

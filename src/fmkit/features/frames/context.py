@@ -26,8 +26,9 @@ class Context:
         chosen = chosen[: min(_MOST_ROWS, len(chosen))]
         self.rows, self.places, regressors = rows[chosen], dict[str, int](), list[np.ndarray]()
         for name in names:
-            cells = source.cells(name)
-            if isinstance(cells, Cells) and len(regressors) < min(_MOST_REGRESSORS, len(chosen) // 5):
+            if len(regressors) >= min(_MOST_REGRESSORS, len(chosen) // 5):
+                break
+            if isinstance(cells := source.cells(name), Cells):
                 self.places[name] = len(regressors)
                 regressors += _regressors(cells, self.rows)
         table = np.column_stack([*regressors, *(each[chosen] for each in signals)]).astype(float)

@@ -8,7 +8,6 @@ import numpy as np
 from fmkit.features.design import Design
 from fmkit.features.frames import relations
 from fmkit.features.frames.assembly import map_columns
-from fmkit.features.frames.cells import Lists
 from fmkit.features.frames.columns import Column
 from fmkit.features.frames.lookup import UNKNOWN
 from fmkit.features.frames.parts import Ids
@@ -37,15 +36,13 @@ def grow(
 def new_keys(column: Column, cells: Any) -> dict[str, np.ndarray]:
     """By the view of each of the column's parts, the ids that it lacks."""
     found = {}
-    for view, part in column.parts.items():
-        if isinstance(part, Ids) and column.kind != "hash":
-            values = column.view(cells, view)
-            values = values.members if isinstance(values, Lists) else values
-            keys = values.keys()
-            new = part.vocabulary.slots(keys) == UNKNOWN
-            if column.kind == "category and number" and keys.dtype == object:
-                new &= np.array([type(key) is int for key in keys], bool)  # a fraction is a number alone
-            found[view] = keys[new]
+    for view, values, _ in column.id_views(cells):
+        part: Any = column.parts[view]
+        keys = values.keys()
+        new = part.vocabulary.slots(keys) == UNKNOWN
+        if column.kind == "category and number" and keys.dtype == object:
+            new &= np.array([type(key) is int for key in keys], bool)  # a fraction is a number alone
+        found[view] = keys[new]
     return found
 
 

@@ -116,9 +116,6 @@ class Buckets(Vocabulary):
         super().__init__(np.zeros(0, np.int64), as_text)
         self.count = count
 
-    def with_keys(self, keys: np.ndarray) -> Vocabulary:
-        return self
-
     @property
     def size(self) -> int:
         return FIRST_ID + self.count
