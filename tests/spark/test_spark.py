@@ -1,4 +1,5 @@
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -41,7 +42,8 @@ def test_raw_columns_sorted_by_label_train_as_well_as_on_one_machine(spark, monk
     monkeypatch.setattr(survey, "_SAMPLE_ROWS", 3000)
     train, test = clicks(12_000), clicks(4000, 1)
     train = pa.concat_tables([train, train.slice(0, 1).set_column(1, "ad", pa.array(["rare"]))])
-    frame = spark.createDataFrame(train).repartitionByRange(4, "label", "price").cache()
+    frame = spark.createDataFrame(train).selectExpr("*", "price > 1e5 as dear").repartition(4, "label", "dear")
+    frame = frame.drop("dear").cache()
     model = SparkFMClassifier(rank=4, max_iter=25, random_state=0).fit(frame)
     single = fmkit.FMClassifier(rank=4, solver="adagrad", random_state=0).fit(train, "label")
     losses = [log_loss(test["label"].to_numpy(), each.predict_proba(test)) for each in (model.local(), single)]
@@ -52,6 +54,16 @@ def test_raw_columns_sorted_by_label_train_as_well_as_on_one_machine(spark, monk
     rows = model.transform(spark.createDataFrame(test.slice(0, 300))).collect()
     np.testing.assert_array_equal([row.probability for row in rows], model.local().predict_proba(test.slice(0, 300)))
     assert [row.prediction for row in rows] == model.local().predict(test.slice(0, 300)).tolist()
+
+
+def test_a_recipe_that_only_suits_the_sample_loses_on_all_rows(spark, monkeypatch):
+    monkeypatch.setattr(survey, "_SAMPLE_ROWS", 3000)
+    monkeypatch.setattr(training, "survey", lambda *given: replace(survey.survey(*given), recipe=2))
+    train, test = clicks(12_000), clicks(4000, 1)
+    model = SparkFMClassifier(rank=4, random_state=0).fit(spark.createDataFrame(train).repartition(2, "price"))
+    single = fmkit.FMClassifier(rank=4, solver="adagrad", random_state=0).fit(train, "label")
+    losses = [log_loss(test["label"].to_numpy(), each.predict_proba(test)) for each in (model.local(), single)]
+    assert losses[0] < 1.02 * losses[1]
 
 
 def test_vectors_and_weights_in_a_saved_pipeline(spark, tmp_path):

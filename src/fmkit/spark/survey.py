@@ -16,7 +16,6 @@ from fmkit.features.matrix import check_matrix
 from fmkit.features.scaling import Scaling
 from fmkit.solvers.fitting import PATIENCE, fit
 from fmkit.solvers.problem import Settings
-from fmkit.solvers.recipes import RECIPES
 from fmkit.solvers.start import constant_scores
 from fmkit.spark.arrow import features_of, labels_of, map_partitions, named
 
@@ -42,13 +41,18 @@ class Roles(NamedTuple):
 class Survey:
     encoder: Any
     settings: Settings
-    recipe: int
+    recipe: int  # the best on the sample
     classes: Any
     unit: float  # of the weights
     bias: Any
     rows: int
     mean_length: float  # of a row
     sampled: np.ndarray  # per feature of a vector, whether the sample had it
+
+    @property
+    def contenders(self) -> list[int]:
+        """Rows too few to show the interactions can favour a recipe that loses to the first one on all rows."""
+        return [self.recipe, 0] if self.recipe and self.rows > _SAMPLE_ROWS else [self.recipe]
 
 
 def survey(frame: DataFrame, roles: Roles, estimator: Any) -> Survey:
@@ -59,10 +63,7 @@ def survey(frame: DataFrame, roles: Roles, estimator: Any) -> Survey:
         racing = estimator.early_stopping and (estimator.l2 is None or estimator.learning_rate is None)
         trial = replace(settings, passes=settings.passes and max(settings.passes, PATIENCE + 1))
         recipe = fit(sample, trial, True, verbose=False).recipe if racing else 0
-        settings, bias = (
-            replace(settings, recipe=RECIPES["adagrad"][recipe]),
-            constant_scores(sample, settings.response),
-        )
+        bias = constant_scores(sample, settings.response)
         yield Survey(
             encoder, settings, recipe, known, unit, bias, rows, sample.design.mean_length, sample.census().counts > 0
         )

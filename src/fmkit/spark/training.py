@@ -1,7 +1,10 @@
 """The rounds of training as Spark jobs. Every task is a pure function of its input, so a retry changes nothing."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import partial
 from itertools import pairwise
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -21,6 +24,7 @@ from fmkit.solvers.fitting import DEFAULT_PASSES, PATIENCE, Attempt, Fit
 from fmkit.solvers.loop import train
 from fmkit.solvers.problem import FEWEST_TO_SPLIT
 from fmkit.solvers.progress import ProgressBar
+from fmkit.solvers.recipes import RECIPES
 from fmkit.spark.arrow import map_partitions, settled
 from fmkit.spark.survey import Roles, survey
 
@@ -43,19 +47,24 @@ def fit_on_spark(frame: DataFrame, roles: Roles, estimator: Any) -> None:
     try:
         twin = stops and _AFFORDABLE * found.rows < _HELD_OUT
         censuses = _censuses(shares, found.encoder.n_features, [False, None] if twin else [False])
-        solver = Averaging(lambda each: _exchange(shares, each), found.settings, censuses, found.bias, workers)
         with ProgressBar(estimator.verbose) as progress:
-            progress.begin("round", passes)
-            run = train(solver, passes, progress, solver.validate if stops else None, stops and PATIENCE, stops)
+
+            def attempt(recipe: int) -> Attempt:
+                settings = replace(found.settings, recipe=RECIPES["adagrad"][recipe])
+                solver = Averaging(partial(_exchange, shares), settings, censuses, found.bias, workers)
+                progress.begin("round", passes)
+                run = train(solver, passes, progress, solver.validate if stops else None, stops and PATIENCE, stops)
+                return Attempt(recipe, run, solver)
+
+            chosen = min(map(attempt, found.contenders if stops else [found.recipe]), key=attrgetter("run.best_loss"))
     finally:
         shares.unpersist()
         sent.unpersist()
-    model, state, best = Attempt(found.recipe, run, solver).result()
+    model, state, best = chosen.result()
     if found.encoder.groups is not None:
         fill_unseen(model, found.encoder.groups)
-    result = Fit(
-        "adagrad", model, state | {"unit": found.unit}, found.settings.seed, found.recipe, run.history, best, best
-    )
+    state |= {"unit": found.unit}
+    result = Fit("adagrad", model, state, found.settings.seed, chosen.recipe, chosen.run.history, best, best)
     estimator._adopt(found.encoder, result, found.classes)
 
 
