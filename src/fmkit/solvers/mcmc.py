@@ -19,8 +19,11 @@ from fmkit.solvers.start import SWEEP
 # The precision of a group's w has a Gamma prior of shape ½ and rate ½·(_RATE + n·floor), n being the group's size.
 # Those of its factors have shape ½·_POOLING and share a rate that is sampled too, so a small group learns one scale.
 _RATE, _POOLING, _FIRST_RATE = 0.001, 8, 0.1
-# The floor under a group's variance, times R·√rank for rows of mean squared norm R. It keeps a factor that has not
-# yet found its signal from collapsing, which a Gibbs sampler would take thousands of sweeps to undo.
+# That rate has a Gamma prior of this shape, and of this scale over R·√rank for rows of mean squared norm R.
+# Then the interactions of many small groups, as of a table's numbers, add up to little until the data shows otherwise.
+_RATE_SHAPE, _RATE_SCALE = 0.25, 1.3
+# The floor under a group's variance, times R·√rank. It keeps a factor that has not yet found its signal from
+# collapsing, which a Gibbs sampler would take thousands of sweeps to undo.
 # Most of it fades with the sweeps, since it also keeps idle factors noisy.
 _FLOOR, _EARLY_FLOOR, _FADING = 0.0005, 0.008, 0.985
 # A probit's scale grows just as slowly. So its floor starts higher, by this share of the scores' variance, and fades.
@@ -88,10 +91,11 @@ class Mcmc(Als):
         orders, shapes, rates = self.settings.structure.order_lanes, np.ones(spread.shape), np.full(spread.shape, _RATE)
         for order, lanes in enumerate(orders):
             shapes[:, lanes], rates[:, lanes] = _POOLING, self.rates[head, order, :, None]
-        precision = generator.gamma((shapes + n) / 2, 2 / (rates + n * self._floors() + spread))
+        precision = generator.gamma((shapes + n) / 2, 2 / (rates + n * self._variances(self._floor()) + spread))
         for order, lanes in enumerate(orders):
+            scale = self._variances(_RATE_SCALE)[lanes[0] if len(lanes) else 0]
             self.rates[head, order] = generator.gamma(
-                1 + len(lanes) * _POOLING / 2, 2 / (1 + precision[:, lanes].sum(axis=1))
+                _RATE_SHAPE + len(lanes) * _POOLING / 2, 1 / (1 / scale + precision[:, lanes].sum(axis=1) / 2)
             )
         return self._with_precision(head, precision, sums, generator)
 
@@ -115,14 +119,18 @@ class Mcmc(Als):
             relaxation=np.float32(RELAXATION),
         )
 
-    def _floors(self) -> np.ndarray:
+    def _floor(self) -> float:
         floor = _FLOOR + _EARLY_FLOOR * _FADING**self.passes
         if self.settings.response.loss in _WARMTH and self.passes < 150:
             scores = self.sweeper.scores[0, : len(self.labels) : 1 + len(self.labels) // 4096]
             floor += _WARMTH[self.settings.response.loss] * _COOLING**self.passes * min(4.0, float(scores.var()))
+        return floor
+
+    def _variances(self, size: float) -> np.ndarray:
+        """Per lane, a variance of size/(R·√rank), or its equal in a higher order."""
         structure, norm = self.settings.structure, self.census.mean_square_norm
-        floor /= norm * max(1, *structure.ranks) ** 0.5
-        return np.append(structure.variances(floor, norm), np.full(LANES, floor))
+        size /= norm * max(1, *structure.ranks) ** 0.5
+        return np.append(structure.variances(size, norm), np.full(LANES, size))
 
     def run_pass(self, tick: Callable[[float], None]) -> dict[str, Any]:
         record = super().run_pass(tick)
