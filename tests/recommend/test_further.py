@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import polars as pl
 import pytest
@@ -5,6 +7,7 @@ import pytest
 import fmkit
 from fmkit import FMRecommender
 from fmkit.presets import FPMC, PITF
+from fmkit.recommend import further
 
 MODELS = {
     "squared": lambda: FMRecommender(rank=8),
@@ -82,3 +85,44 @@ def test_a_context_column_that_began_empty_turns_out_to_be_a_number():
     model = FMRecommender(rank=4, random_state=0).partial_fit(events.with_columns(price=None))
     model.partial_fit(events.with_columns(price=pl.col("item") / 7))
     assert model.columns_["price"].startswith("number")
+
+
+def test_small_batches_of_new_ids_seldom_move_the_model(tmp_path):
+    model = FMRecommender(rank=4, early_stopping=False, random_state=0).fit(log("", range(2000)))
+    moves = 0
+    for step in range(40):
+        before = model._model.parameters.tables.factors
+        model.partial_fit(log("", [2000 + step], range(100 + 4 * step, 104 + 4 * step)))
+        moves += model._model.parameters.tables.factors is not before
+    assert moves <= 2
+    model.save(tmp_path / "m.fm")
+    loaded = fmkit.load(tmp_path / "m.fm")
+    assert loaded.recommend(range(1990, 2041)).equals(model.recommend(range(1990, 2041)))
+    assert loaded._model.parameters.n_features == (2 + 2040) + (2 + 140)
+
+
+@pytest.mark.parametrize("name", ["squared", "warp", "softmax"])
+def test_negatives_from_a_sample_of_the_catalogue_teach_new_users(name, monkeypatch):
+    monkeypatch.setattr(further, "_FEWEST_SAMPLED", 30)
+    monkeypatch.setattr(further, "_SAMPLED_PER_CHOICE", 0)
+    model = MODELS[name]().set_params(random_state=0).fit(log(name, range(400)))
+    for first in range(400, 460, 4):
+        model.partial_fit(log(name, range(first, first + 4), seed=first))
+    assert share_right(name, model, range(400, 460)) > 0.85
+    assert share_right(name, model, range(400)) > 0.85
+
+
+@pytest.mark.parametrize("name", ["squared", "fpmc"])
+def test_an_interrupted_batch_changes_nothing(name, monkeypatch):
+    def interrupted(solver, *_):
+        solver.run_pass(lambda _: None)
+        raise KeyboardInterrupt
+
+    model = MODELS[name]().set_params(random_state=0).fit(log(name, range(200))).partial_fit(log(name, [200]))
+    expected = pickle.loads(pickle.dumps(model))
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(further, "train", interrupted)
+        model.partial_fit(log(name, range(195, 203), range(104), seed=1))
+    for each in (model, expected):
+        each.partial_fit(log(name, [5, 300], seed=2))
+    assert model.recommend(range(301)).equals(expected.recommend(range(301)))

@@ -21,7 +21,8 @@ from fmkit.solvers.problem import Settings
 
 def choices(queries, items, chosen):
     items = check_matrix(items.astype(np.float32))
-    return Choices(ArrayEncoder.fit(queries)[1], items, sp.csr_array(chosen, dtype=np.float32), np.arange(len(chosen)))
+    chosen, masks = sp.csr_array(chosen, dtype=np.float32), (np.zeros((0, 0), np.float32), np.zeros(0, np.int32))
+    return Choices(ArrayEncoder.fit(queries)[1], items, chosen, np.arange(chosen.shape[0]), *masks)
 
 
 def test_the_whole_catalogue_solver_minimises_the_loss_written_out():

@@ -100,6 +100,17 @@ class Design:
         main = _as_csr(batch, valued=len(main.values) > 0)
         return replace(self, rows=Rows(main, self.rows.blocks, frozen(self.rows.links[rows])), from_rows=None)
 
+    def compacted(self) -> tuple["Design", np.ndarray]:
+        """Over just the features and block rows that its rows have; and those features."""
+        (main, _, links), census = self.rows, self.census(self.all_rows())
+        features, numbers = self.features_in(self.all_rows(), census), np.empty(self.n_features, np.uint32)
+        numbers[features] = np.arange(len(features))
+        used, places = np.unique(links, return_inverse=True)
+        parts = main, _as_csr(self.block_rows().gathered(used), valued=True)
+        main, blocks = (each._replace(features=frozen(numbers[each.features])) for each in parts)
+        rows = Rows(main, blocks, frozen(places.reshape(links.shape), np.uint32))
+        return Design(rows, len(features), self.longest, tuple(used.searchsorted(self.block_edges).tolist())), features
+
     def expanded(self) -> Any:
         """As a SciPy CSR array."""
         return to_scipy((self.flattened() if self.rows.links.size else self).rows.main, self.n_features)

@@ -19,6 +19,7 @@ from fmkit.model.model import Model
 from fmkit.model.sides import multiply
 from fmkit.recommend.log import Catalogue, number_queries
 from fmkit.recommend.retrieval import Index, special_rows
+from fmkit.recommend.seen import Seen
 
 
 class Queries(NamedTuple):
@@ -43,7 +44,7 @@ class Engine:
     user: str | None
     model: Model
     popularity: np.ndarray  # per item, its events
-    seen: Any  # a CSR array of user slots × items, with the events' weights
+    seen: Seen
     bonuses: dict[str, Any] = field(default_factory=dict)  # per key column, a CSR array of its slots × items
 
     @cached_property
@@ -96,7 +97,7 @@ class Engine:
         return self.schema.find(self.user or "")[0].vocabulary.all_ids()
 
     def seen_by(self, keys: dict[str, np.ndarray]) -> tuple[Any, np.ndarray] | None:
-        return None if self.user is None else (self.seen, keys[self.user])
+        return None if self.user is None else (self.seen.matrix, keys[self.user])
 
     def _factors(self, rows: Csr, table: np.ndarray, threads: int) -> np.ndarray:
         """Σ v·x, with two columns to spare."""
@@ -191,7 +192,7 @@ class Engine:
     def state(self) -> dict[str, Any]:
         """All but the model."""
         sparse = {
-            "seen": _sparse_state(self.seen),
+            "seen": _sparse_state(self.seen.matrix),
             "bonuses": [[key, _sparse_state(m)] for key, m in self.bonuses.items()],
         }
         schemas = {"queries": self.schema.state(), "items": self.catalogue.schema.state()}
@@ -212,9 +213,8 @@ class Engine:
             return matrix
 
         bonuses = {key: sparse(key, saved) for key, saved in state["bonuses"]}
-        return cls(
-            schema, catalogue, state["user"], model, state["popularity"], sparse(state["user"], state["seen"]), bonuses
-        )
+        seen = Seen(sparse(state["user"], state["seen"]))
+        return cls(schema, catalogue, state["user"], model, state["popularity"], seen, bonuses)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.__dataclass_fields__}  # without what is cached

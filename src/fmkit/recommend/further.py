@@ -1,54 +1,112 @@
 """Training a recommender on a further batch of events."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
 from fmkit.features.frames.lookup import FIRST_ID
 from fmkit.features.frames.schema import Schema
-from fmkit.model.growth import Spans, move, moved
-from fmkit.model.model import Response
+from fmkit.features.matrix import check_matrix
+from fmkit.kernels.randomness import derive_key
+from fmkit.model.growth import Spans, move, moved, same_places, start_as_unknown
+from fmkit.model.model import Model, Response
 from fmkit.recommend.engine import Engine
 from fmkit.recommend.log import Catalogue, Events, read_log
 from fmkit.recommend.plan import Plan
 from fmkit.recommend.search import STARTS
 from fmkit.recommend.training import Task, Training, item_biases
+from fmkit.solvers.choices.problem import Choices
 from fmkit.solvers.choices.sampled import EventDescent
 from fmkit.solvers.fitting import Fit
 from fmkit.solvers.loop import train
 from fmkit.solvers.problem import Settings
 from fmkit.solvers.progress import ProgressBar
+from fmkit.solvers.start import SPLIT
 
 _PASSES, _MOST_SEARCHED = 8, 4_000_000
+_FEWEST_SAMPLED, _SAMPLED_PER_CHOICE = 2000, 8  # items that a batch draws its negatives from
+_GROWTH_TO_FILL = 1.1  # of the events, after which the features without any get their group's average again
 _SQUARE_PER_EVENT = 0.1  # what AdaGrad would have summed up, for a model that ALS trained
 
 
 def learn_further(
     engine: Engine, fit: Fit, plan: Plan, settings: Settings, log: Any, weights: Any, tables: Any
 ) -> tuple[Engine, Fit]:
-    """A few passes of single steps under the model's own loss and penalty. The arguments stay as they are."""
-    state, loss = fit.state, fit.model.response.loss
-    schema, catalogue, events = read_log(plan, log, weights, tables, settings.threads, True, encoders(engine, plan))
-    past = Events(**state["past"]) if "past" in state else None
-    training = Training(Task(plan, schema, catalogue, settings.threads), events, settings.structure, engine, past)
+    """A few passes of single steps under the model's own loss and penalty, on a copy of the features that they touch.
 
-    layouts = _spans(engine.schema, engine.catalogue), _spans(training.schema, catalogue)
-    size = training.schema.n_features + catalogue.schema.n_features
-    model = moved(engine.model, *layouts, size, settings.structure)
+    That copy is then written into the tables that `engine` shares, so a failure before then changes nothing.
+    """
+    state, loss, threads = fit.state, fit.model.response.loss, settings.threads
+    known, spare = encoders(engine, plan), not plan.keeps_events
+    schema, catalogue, events = read_log(plan, log, weights, tables, threads, True, known, spare)
+    past = Events(**state["past"]) if "past" in state else None
+    training = Training(Task(plan, schema, catalogue, threads), events, settings.structure, engine, past)
+    model, squares = _laid_out(engine, state, training.schema, catalogue, copy=plan.keeps_events)
     if past:
         item_biases(model, training.schema)[: len(state["gains"])] -= state["gains"]
-    squares = move(state.get("squares", _SQUARE_PER_EVENT * engine.model.counts), np.zeros(size), *layouts)
 
-    recipe = STARTS[loss]._replace(factors=state["penalty"], negatives=state["negatives"])
-    if training.popularity.sum() >= 2 * state["searched"]:  # a penalty for far fewer events would be too strong
-        recipe = recipe._replace(factors=min(recipe.factors, STARTS[loss].factors))
+    recipe, before, after = STARTS[loss], int(engine.popularity.sum()), int(training.popularity.sum())
+    # A penalty for far fewer events would be too strong.
+    penalty = min(state["penalty"], recipe.factors) if after >= 2 * state["searched"] else state["penalty"]
+    recipe = recipe._replace(factors=penalty, negatives=state["negatives"])
     settings = replace(settings, response=Response(loss), recipe=recipe, seed=fit.seed)
-    solver = EventDescent(training.choices, settings, model, {"passes": fit.best_iter, "squares": squares})
+    choices, features = _compact_choices(training, derive_key(fit.seed, SPLIT, fit.best_iter))
+    part = Model(model.parameters.take(features), settings.response, model.counts[features])
+    solver = EventDescent(choices, settings, part, {"passes": fit.best_iter, "squares": squares[features]})
     history = train(solver, _PASSES, ProgressBar(False)).history
-    engine = training.engine(solver.current(), state.get("pair_weights"))
-    state = state | solver.finish()[1] | training.state(state.get("pair_weights"))
-    return engine, replace(fit, model=engine.model, state=state, history=fit.history + history, best_iter=solver.passes)
+
+    model.parameters.put(features, solver.model.parameters.copy())
+    model.counts[features], squares[features] = solver.model.counts, solver.squares
+    fill = int(math.log(after, _GROWTH_TO_FILL)) > int(math.log(before, _GROWTH_TO_FILL))
+    engine = training.engine_around(model, state.get("pair_weights"), fill or plan.keeps_events)
+    state = state | {"passes": solver.passes, "squares": squares} | training.state(state.get("pair_weights"))
+    fit.history.extend(history)
+    return engine, replace(fit, model=model, state=state, best_iter=solver.passes)
+
+
+def _compact_choices(training: Training, key: int) -> tuple[Choices, np.ndarray]:
+    """The batch's choices over just the features that they touch, and those features' numbers in the model."""
+    catalogue, chosen, popularity = training.task.catalogue, training.chosen, training.popularity
+    sample = np.arange(len(catalogue)) if popularity.all() else np.flatnonzero(popularity)
+    if len(sample) > (wanted := _FEWEST_SAMPLED + _SAMPLED_PER_CHOICE * chosen.nnz):
+        sample = np.random.default_rng(key).choice(sample, wanted, replace=False)
+    items = np.union1d(sample, chosen.indices)
+    chosen = sp.csr_array(
+        (chosen.data, items.searchsorted(chosen.indices), chosen.indptr), (chosen.shape[0], len(items))
+    )
+    (queries, own), (design, theirs) = training.queries.compacted(), catalogue.design(items).compacted()
+    masks = training.masks, training.mask_of[own] if len(training.mask_of) else training.mask_of
+    choices = Choices(queries, check_matrix(design.expanded()), chosen, training.owners, *masks)
+    choices = replace(choices, earlier=popularity[items] - choices.popularity, sampled=np.isin(items, sample))
+    return choices, np.append(own, training.schema.n_features + theirs)
+
+
+def _laid_out(
+    engine: Engine, state: dict[str, Any], queries: Schema, catalogue: Catalogue, copy: bool = False
+) -> tuple[Model, np.ndarray]:
+    """The model and AdaGrad's sums for these encoders. They move only if they must."""
+    old, new = _spans(engine.schema, engine.catalogue), _spans(queries, catalogue)
+    model, size = engine.model, queries.n_features + catalogue.schema.n_features
+    squares = state["squares"] if "squares" in state else _SQUARE_PER_EVENT * model.counts.astype(np.float32)
+    writable = model.counts.flags.writeable and squares.flags.writeable
+    if copy or not (writable and size == len(model.counts) and same_places(old, new)):
+        model = moved(model, old, new, size, model.parameters.structure)
+        squares = move(squares, np.zeros(size, np.float32), old, new)
+    start_as_unknown(model, old, new)
+    return model, squares
+
+
+def trimmed(engine: Engine, fit: Fit) -> tuple[Engine, Fit]:
+    """Without spare features."""
+    queries, catalogue = engine.schema.trimmed(), Catalogue(engine.catalogue.schema.trimmed())
+    if queries is engine.schema and catalogue.schema is engine.catalogue.schema:
+        return engine, fit
+    model, squares = _laid_out(engine, fit.state, queries, catalogue)
+    engine = replace(engine, schema=queries, catalogue=catalogue, model=model)
+    return engine, replace(fit, model=model, state=fit.state | {"squares": squares})
 
 
 def whole_log(engine: Engine, fit: Fit, plan: Plan) -> tuple[dict[str, np.ndarray], np.ndarray] | None:
@@ -56,11 +114,11 @@ def whole_log(engine: Engine, fit: Fit, plan: Plan) -> tuple[dict[str, np.ndarra
 
     The seen items are all of such a log. Searching again whenever it doubles costs a constant time for each event.
     """
-    if engine.schema.names != [plan.user] or plan.order or plan.pair_keys or not engine.seen.nnz:
+    if engine.schema.names != [plan.user] or plan.order or plan.pair_keys:
         return None
-    if not 2 * fit.state["searched"] <= engine.popularity.sum() <= _MOST_SEARCHED:
+    if not 2 * fit.state["searched"] <= engine.popularity.sum() <= _MOST_SEARCHED or not engine.seen.matrix.nnz:
         return None
-    seen, users = engine.seen.tocoo(), engine.schema.columns[0].vocabulary
+    seen, users = engine.seen.matrix.tocoo(), engine.schema.columns[0].vocabulary
     return {
         engine.schema.names[0]: users.ids(seen.row),
         plan.item: engine.catalogue.ids.ids(seen.col + FIRST_ID),
@@ -69,14 +127,14 @@ def whole_log(engine: Engine, fit: Fit, plan: Plan) -> tuple[dict[str, np.ndarra
 
 def encoders(engine: Engine, plan: Plan) -> tuple[Schema, Catalogue]:
     """Without the features that derive from the chosen items."""
-    relations = engine.schema.relations
-    return replace(
-        engine.schema, relations=relations[: len(relations) - len(plan.history_keys) - plan.previous_basket]
-    ), engine.catalogue
+    schema, derived = engine.schema, len(plan.history_keys) + plan.previous_basket
+    return replace(schema, relations=schema.relations[:-derived]) if derived else schema, engine.catalogue
 
 
 def check_past(engine: Engine, state: dict[str, Any]) -> None:
     """A saved model's events will index kernels' arrays."""
+    if state.get("squares", engine.model.counts).shape != engine.model.counts.shape:
+        raise ValueError("its optimiser state does not match its weights")
     if "past" in state:
         past = Events(**state["past"])
         sizes = [(slots, engine.schema.find(key)[0].vocabulary.size) for key, slots in past.keys.items()]

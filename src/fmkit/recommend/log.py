@@ -86,8 +86,11 @@ class Catalogue:
         """Each row's item, or a number below 0 if the catalogue lacks it."""
         return self.ids.row_slots(source.scalars(self.name)).astype(np.int64) - FIRST_ID
 
+    def design(self, items: np.ndarray | slice) -> Design:
+        return self.schema.design({self.name: self.ids.keys[items]})
+
     def matrix(self) -> Matrix:
-        return check_matrix(self.schema.design({self.name: self.ids.keys}).expanded())
+        return check_matrix(self.design(slice(None)).expanded())
 
 
 def read_log(
@@ -98,10 +101,11 @@ def read_log(
     threads: int,
     growing: bool = False,
     known: tuple[Schema, Catalogue] | None = None,
+    spare: bool = False,
 ) -> tuple[Schema, Catalogue, Events]:
     """The queries' schema, without any features that derive from the chosen items; the catalogue; the events.
 
-    The first two are those that are `known`, if any, with the log's new ids.
+    The first two are those that are `known`, if any, with the log's new ids and, if asked, room to `spare`.
     """
     item, user, order = plan.item, plan.user, plan.order
     source, tables, kinds = Source(log, "The log"), by_name(tables, "tables"), by_name(plan.columns, "columns")
@@ -110,7 +114,8 @@ def read_log(
         raise ValueError("The log is empty. It needs a row for each event.")
     not_context = [item, order, weights if isinstance(weights, str) else getattr(weights, "name", None)]
     weights = event_weights(source, weights)
-    catalogue, item_kinds = _fit_catalogue(source, item, tables.pop(item, None), kinds, known[1] if known else None)
+    table, listed = tables.pop(item, None), known[1] if known else None
+    catalogue, item_kinds = _fit_catalogue(source, item, table, kinds, listed, spare)
     chosen = catalogue.numbers(source)
 
     history = plan.history
@@ -130,8 +135,9 @@ def read_log(
     kinds = {name: kind for name, kind in kinds.items() if name not in (*item_kinds, *not_context)}
     history = [pair for pair in history if pair[1] != item]
     if known:
-        schema = revised(known[0].with_tables(tables), source, (*keys, *kinds), partial(Signals, chosen, True))
-        schema, design = grow(schema, source, threads, spare=False)
+        schema = known[0].with_tables(tables) if tables else known[0]
+        schema = revised(schema, source, (*keys, *kinds), partial(Signals, chosen, True))
+        schema, design = grow(schema, source, threads, spare)
     else:
         signals = Signals(chosen, True)
         schema, design = Schema.fit(source.only(context), signals, kinds, tables, history, keys, threads, growing)
@@ -151,7 +157,7 @@ def event_weights(source: Source, weights: Any) -> np.ndarray:
 
 
 def _fit_catalogue(
-    source: Source, item: str, table: Any, kinds: dict[str, str], known: Catalogue | None
+    source: Source, item: str, table: Any, kinds: dict[str, str], known: Catalogue | None, spare: bool
 ) -> tuple[Catalogue, dict[str, str]]:
     """Also returns the entries of `kinds` that belong to the items' table."""
     cells = source.scalars(item).factorized()
@@ -167,7 +173,7 @@ def _fit_catalogue(
         }
         ids = ids.with_keys(listed.keys)
     if known:
-        schema = with_keys(known.schema, [{"": ids.keys}], spare=False)
+        schema = with_keys(known.schema, [{"": ids.keys}], spare)
         return Catalogue(schema if table is None else schema.with_tables({item: table})), own
     popularity = np.log1p(np.bincount(slots, minlength=ids.size)[FIRST_ID:])
     frame, tables = Source({item: ids.all_ids()}), None if table is None else {item: table}

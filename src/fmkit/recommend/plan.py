@@ -24,5 +24,10 @@ class Plan:
         return [key for key, member in self.history if member == self.item]
 
     @property
+    def keeps_events(self) -> bool:
+        """Histories, baskets and pair features are made of all events' ids and times."""
+        return bool(self.history_keys or self.previous_basket or self.pair_keys)
+
+    @property
     def rank_multiple(self) -> int:
         return max(1, len(self.lanes))

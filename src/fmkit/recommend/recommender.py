@@ -1,6 +1,7 @@
 """FMRecommender."""
 
 from collections.abc import Mapping, Set
+from copy import copy
 from dataclasses import replace
 from numbers import Integral
 from typing import Any, Self
@@ -16,7 +17,7 @@ from fmkit.features.frames.sources import Source, is_frame, make_frame
 from fmkit.model.model import Response
 from fmkit.model.structure import TWO_SIDED, Structure
 from fmkit.recommend.engine import Engine, Queries
-from fmkit.recommend.further import check_past, encoders, learn_further, whole_log
+from fmkit.recommend.further import check_past, encoders, learn_further, trimmed, whole_log
 from fmkit.recommend.log import read_log
 from fmkit.recommend.newcomers import with_events
 from fmkit.recommend.plan import Plan
@@ -98,9 +99,10 @@ class FMRecommender(Fitted):
         if growing and hasattr(self, "_fit"):
             check_continuation(self._fit, structure, self.solver_, self.loss_ if self.loss == "auto" else self.loss)
             engine, result = learn_further(self._engine, self._fit, plan, settings, log, sample_weight, tables)
+            self._adopt(engine, result)
             if (again := whole_log(engine, result, plan)) is None:
-                return self._adopt(engine, result)
-            (log, sample_weight), tables, known = again, None, encoders(engine, plan)
+                return self
+            (log, sample_weight), tables, known = again, None, encoders(trimmed(engine, result)[0], plan)
             settings = replace(settings, seed=result.seed)
         schema, catalogue, events = read_log(plan, log, sample_weight, tables, threads, growing, known)
         task = Task(plan, schema, catalogue, threads)
@@ -116,6 +118,9 @@ class FMRecommender(Fitted):
         self._keep(result)
         self._trained, self.loss_ = engine, result.model.response.loss
         return self
+
+    def _trimmed(self) -> Self:
+        return copy(self)._adopt(*trimmed(self._engine, self._fit))
 
     @property
     def _engine(self) -> Engine:

@@ -57,14 +57,9 @@ class Share:
 
     @classmethod
     def of(cls, matrix: Matrix, targets: np.ndarray, weights: np.ndarray, key: int, held_out: int) -> "Share":
-        used = np.zeros(matrix.width, bool)
-        used[matrix.csr.features] = True
-        numbers = (np.cumsum(used, dtype=np.uint32) - np.uint32(1))[matrix.csr.features]
-        design = Design.assemble(
-            [matrix._replace(csr=matrix.csr._replace(features=numbers), width=int(used.sum()))], []
-        )
+        design, features = Design.assemble([matrix], []).compacted()
         mask = held_out_mask(matrix.height, derive_key(key, SPLIT), held_out)
-        return cls(np.flatnonzero(used), Sample(design, design.all_rows(), targets, weights), mask)
+        return cls(features, Sample(design, design.all_rows(), targets, weights), mask)
 
     def rows(self, held_out: bool | None) -> Sample:
         """Those that are held out, or those that are not; None means all."""

@@ -1,6 +1,6 @@
 """What a recommender's solver is given."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -20,9 +20,10 @@ class Choices:
     items: Matrix
     chosen: Any  # a CSR array of queries × items, with positive float32 weights around 1
     owners: np.ndarray  # per query: queries with the same owner share their choices when negatives are drawn
-    masks: np.ndarray = field(default_factory=lambda: np.zeros((0, 0), np.float32))  # see `Events`
-    mask_of: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int32))
+    masks: np.ndarray  # see `Events`
+    mask_of: np.ndarray
     earlier: np.ndarray | int = 0  # per item, its choices in earlier batches
+    sampled: np.ndarray | bool = True  # per item, whether it is in the even sample that stands for the catalogue
 
     @cached_property
     def query_of_choice(self) -> np.ndarray:
@@ -31,6 +32,11 @@ class Choices:
     @cached_property
     def popularity(self) -> np.ndarray:
         return np.bincount(self.chosen.indices, minlength=self.items.height)
+
+    @cached_property
+    def can_be_negative(self) -> np.ndarray:
+        """An item that nobody chose is no negative: it may be new."""
+        return (self.popularity + self.earlier > 0) & self.sampled
 
     @cached_property
     def sides(self) -> tuple[list[Any], list[Any]]:
@@ -43,7 +49,7 @@ class Choices:
 
     def masses(self, negatives: float) -> tuple[np.ndarray, np.ndarray]:
         """Under the squared loss, a pair of a query and an item weighs the product of their masses."""
-        queries, items = np.sqrt(np.diff(self.chosen.indptr)), (self.popularity + self.earlier > 0) * 1.0
+        queries, items = np.sqrt(np.diff(self.chosen.indptr)), self.can_be_negative * 1.0
         return queries, items * (negatives * self.chosen.sum() / queries.sum() / items.sum())
 
     def squared_penalties(self, recipe: Recipe) -> np.ndarray:

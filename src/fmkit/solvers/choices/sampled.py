@@ -35,10 +35,9 @@ class EventDescent(Descent):
             choices.chosen.nnz,
             self.loss == events.SQUARED,
         )
-        # An item that nobody chose is no negative: it may be new. Softmax corrects for its draws, so they can lean
-        # towards popular items, which are the harder negatives.
-        copies = np.rint(np.maximum(popularity, 1) ** (0.5 * (self.loss == events.SOFTMAX))).astype(np.intp)
-        copies *= popularity > 0
+        # Softmax corrects for its draws, so they can lean towards popular items, which are the harder negatives.
+        odds = np.rint(np.maximum(popularity, 1) ** (0.5 * (self.loss == events.SOFTMAX))).astype(np.intp)
+        copies = odds * choices.can_be_negative
         shares, first_item = copies / copies.sum(), np.uint32(choices.queries.n_features)
 
         owners = np.unique(choices.owners, return_inverse=True)[1].astype(np.uint32)
@@ -54,7 +53,7 @@ class EventDescent(Descent):
             choices.queries.rows,
             choices.items.csr._replace(features=frozen(choices.items.csr.features + first_item)),
             np.repeat(np.arange(len(copies), dtype=np.uint32), copies),
-            np.log(np.maximum(shares, 1e-30)).astype(np.float32),
+            np.log(odds / copies.sum()).astype(np.float32),
             owners,
             chosen,
             np.zeros(1 << max(0, bits.bit_length() - 3), np.uint8),
