@@ -7,7 +7,7 @@ import pytest
 import fmkit
 from fmkit import FMRecommender
 from fmkit.presets import FPMC, PITF
-from fmkit.recommend import further
+from fmkit.recommend import batch, further
 
 MODELS = {
     "squared": lambda: FMRecommender(rank=8),
@@ -36,11 +36,11 @@ def share_right(name, model, users):
 @pytest.mark.parametrize("name", MODELS)
 def test_new_users_and_items_are_learned_and_saving_changes_nothing(name, tmp_path):
     model = MODELS[name]().set_params(random_state=0).partial_fit(log(name, range(200)))
-    for step, batch in enumerate([log(name, range(200, 260), seed=1), log(name, range(100), range(100, 120), 2, 4)]):
+    for step, events in enumerate([log(name, range(200, 260), seed=1), log(name, range(100), range(100, 120), 2, 4)]):
         model.save(tmp_path / "m.fm")
-        model.partial_fit(batch)
+        model.partial_fit(events)
         np.testing.assert_array_equal(
-            fmkit.load(tmp_path / "m.fm").partial_fit(batch).item_vectors(), model.item_vectors()
+            fmkit.load(tmp_path / "m.fm").partial_fit(events).item_vectors(), model.item_vectors()
         )
         assert len(model.items_) == (100, 120)[step]
     assert share_right(name, model, range(200, 260)) > 0.85
@@ -53,8 +53,8 @@ def test_new_users_and_items_are_learned_and_saving_changes_nothing(name, tmp_pa
 def test_the_events_of_all_batches_count_as_seen():
     batches = [log("", range(40), seed=seed) for seed in range(3)]
     model = FMRecommender(rank=4, random_state=0)
-    for batch in batches:
-        model.partial_fit(batch)
+    for events in batches:
+        model.partial_fit(events)
     seen = pl.concat(batches).unique()
     lists = model.recommend(range(40), 100)
     assert lists.join(seen, on=["user", "item"]).is_empty()
@@ -103,8 +103,8 @@ def test_small_batches_of_new_ids_seldom_move_the_model(tmp_path):
 
 @pytest.mark.parametrize("name", ["squared", "warp", "softmax"])
 def test_negatives_from_a_sample_of_the_catalogue_teach_new_users(name, monkeypatch):
-    monkeypatch.setattr(further, "_FEWEST_SAMPLED", 30)
-    monkeypatch.setattr(further, "_SAMPLED_PER_CHOICE", 0)
+    monkeypatch.setattr(batch, "_FEWEST_SAMPLED", 30)
+    monkeypatch.setattr(batch, "_SAMPLED_PER_CHOICE", 0)
     model = MODELS[name]().set_params(random_state=0).fit(log(name, range(400)))
     for first in range(400, 460, 4):
         model.partial_fit(log(name, range(first, first + 4), seed=first))
@@ -126,3 +126,15 @@ def test_an_interrupted_batch_changes_nothing(name, monkeypatch):
     for each in (model, expected):
         each.partial_fit(log(name, [5, 300], seed=2))
     assert model.recommend(range(301)).equals(expected.recommend(range(301)))
+
+
+@pytest.mark.parametrize("loss", ["squared", "softmax", "bpr"])
+def test_a_users_earlier_items_are_no_negatives(loss):
+    model = FMRecommender(rank=4, loss=loss, early_stopping=False, random_state=0).fit(log("", range(300)))
+    model.partial_fit({"user": [8, 8], "item": [1, 2]})
+    earlier, before = [1, 2, *log("", range(300)).filter(user=8)["item"]], model.item_vectors()[:, :-1]
+    for _ in range(40):
+        model.partial_fit({"user": [8], "item": [3]})
+    moved = (model.item_vectors()[:, :-1] != before).any(axis=1)
+    assert not moved[earlier].any()
+    assert moved.sum() > 40

@@ -5,20 +5,18 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 
 from fmkit.features.frames.lookup import FIRST_ID
 from fmkit.features.frames.schema import Schema
-from fmkit.features.matrix import check_matrix
 from fmkit.kernels.randomness import derive_key
 from fmkit.model.growth import Spans, move, moved, same_places, start_as_unknown
 from fmkit.model.model import Model, Response
+from fmkit.recommend.batch import batch_choices
 from fmkit.recommend.engine import Engine
 from fmkit.recommend.log import Catalogue, Events, read_log
 from fmkit.recommend.plan import Plan
 from fmkit.recommend.search import STARTS
 from fmkit.recommend.training import Task, Training, item_biases
-from fmkit.solvers.choices.problem import Choices
 from fmkit.solvers.choices.sampled import EventDescent
 from fmkit.solvers.fitting import Fit
 from fmkit.solvers.loop import train
@@ -26,8 +24,8 @@ from fmkit.solvers.problem import Settings
 from fmkit.solvers.progress import ProgressBar
 from fmkit.solvers.start import SPLIT
 
-_PASSES, _MOST_SEARCHED = 8, 4_000_000
-_FEWEST_SAMPLED, _SAMPLED_PER_CHOICE = 2000, 8  # items that a batch draws its negatives from
+_MOST_SEARCHED = 4_000_000
+_PASSES = 2  # more would make well-known ids forget their earlier events
 _GROWTH_TO_FILL = 1.1  # of the events, after which the features without any get their group's average again
 _SQUARE_PER_EVENT = 0.1  # what AdaGrad would have summed up, for a model that ALS trained
 
@@ -53,7 +51,7 @@ def learn_further(
     penalty = min(state["penalty"], recipe.factors) if after >= 2 * state["searched"] else state["penalty"]
     recipe = recipe._replace(factors=penalty, negatives=state["negatives"])
     settings = replace(settings, response=Response(loss), recipe=recipe, seed=fit.seed)
-    choices, features = _compact_choices(training, derive_key(fit.seed, SPLIT, fit.best_iter))
+    choices, features = batch_choices(training, engine.seen, model.counts, derive_key(fit.seed, SPLIT, fit.best_iter))
     part = Model(model.parameters.take(features), settings.response, model.counts[features])
     solver = EventDescent(choices, settings, part, {"passes": fit.best_iter, "squares": squares[features]})
     history = train(solver, _PASSES, ProgressBar(False)).history
@@ -65,23 +63,6 @@ def learn_further(
     state = state | {"passes": solver.passes, "squares": squares} | training.state(state.get("pair_weights"))
     fit.history.extend(history)
     return engine, replace(fit, model=model, state=state, best_iter=solver.passes)
-
-
-def _compact_choices(training: Training, key: int) -> tuple[Choices, np.ndarray]:
-    """The batch's choices over just the features that they touch, and those features' numbers in the model."""
-    catalogue, chosen, popularity = training.task.catalogue, training.chosen, training.popularity
-    sample = np.arange(len(catalogue)) if popularity.all() else np.flatnonzero(popularity)
-    if len(sample) > (wanted := _FEWEST_SAMPLED + _SAMPLED_PER_CHOICE * chosen.nnz):
-        sample = np.random.default_rng(key).choice(sample, wanted, replace=False)
-    items = np.union1d(sample, chosen.indices)
-    chosen = sp.csr_array(
-        (chosen.data, items.searchsorted(chosen.indices), chosen.indptr), (chosen.shape[0], len(items))
-    )
-    (queries, own), (design, theirs) = training.queries.compacted(), catalogue.design(items).compacted()
-    masks = training.masks, training.mask_of[own] if len(training.mask_of) else training.mask_of
-    choices = Choices(queries, check_matrix(design.expanded()), chosen, training.owners, *masks)
-    choices = replace(choices, earlier=popularity[items] - choices.popularity, sampled=np.isin(items, sample))
-    return choices, np.append(own, training.schema.n_features + theirs)
 
 
 def _laid_out(

@@ -25,6 +25,17 @@ class Seen:
         due = len(waiting) > _MOST_WAITING or sum(len(each.data) for each in waiting) > matrix.nnz
         return Seen(longer.matrix) if due else longer
 
+    def of(self, users: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """What these sorted users chose, as places among them and items, without joining the batches."""
+        matrix, waiting = self._parts
+        pairs = [matrix[users[users < matrix.shape[0]]].tocoo().coords]
+        if waiting:
+            owners, items = map(np.concatenate, zip(*(each.coords for each in waiting), strict=True))
+            asked = np.isin(owners, users)
+            pairs.append((users.searchsorted(owners[asked]), items[asked]))
+        places, items = map(np.concatenate, zip(*pairs, strict=True))
+        return places, items
+
     @property
     def matrix(self) -> Any:
         """A CSR array of user slots × items, with the events' weights."""

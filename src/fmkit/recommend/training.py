@@ -68,6 +68,7 @@ class Training:
         # An item in one fold of a history is no negative for the other folds.
         shared = task.plan.history_keys and not task.plan.previous_basket
         self.owners = number_queries(events.design)[first] if shared else np.arange(len(first))
+        self.users = events.keys[user][first] if user else None
         self.masks, self.mask_of = np.zeros((0, 0), np.float32), np.zeros(0, np.int32)
         if task.plan.lanes:
             self.mask_of, share = self.schema.terms()[1], structure.rank // len(task.plan.lanes)

@@ -22,7 +22,10 @@ class Choices:
     owners: np.ndarray  # per query: queries with the same owner share their choices when negatives are drawn
     masks: np.ndarray  # see `Events`
     mask_of: np.ndarray
+    # For a further batch:
     earlier: np.ndarray | int = 0  # per item, its choices in earlier batches
+    spared: Any = None  # a sparse array of owners × items, of earlier choices, which are no negatives either
+    repeated: np.ndarray | None = None  # the choices that a pass takes twice
     sampled: np.ndarray | bool = True  # per item, whether it is in the even sample that stands for the catalogue
 
     @cached_property

@@ -43,7 +43,8 @@ class EventDescent(Descent):
         owners = np.unique(choices.owners, return_inverse=True)[1].astype(np.uint32)
         places = owners[choices.query_of_choice], choices.chosen.indices
         spared = choices.chosen.data * (not squared)  # the squared loss pulls all pairs to zero, chosen or not
-        chosen = check_matrix(sp.csr_array((spared, places), (owners.max() + 1, len(copies)))).csr
+        chosen = sp.csr_array((spared, places), (owners.max() + 1, len(copies)))
+        chosen = check_matrix(chosen if choices.spared is None else chosen + choices.spared).csr
         negative_weights = np.zeros(0)
         if squared:
             masses = choices.masses(settings.recipe.negatives)
@@ -68,9 +69,11 @@ class EventDescent(Descent):
             40 + lengths * (10 + settings.structure.width / 2),
             choices.census(choices.popularity + moved * count * shares),
         )
-        self.runs = np.zeros((-(-count // _RUN), _RUN, 3), np.uint32)  # the last one is filled with events of weight 0
-        columns = choices.query_of_choice, choices.chosen.indices, choices.chosen.data.view(np.uint32)
-        self.runs.reshape(-1, 3)[:count] = np.column_stack(columns)
+        listed = np.column_stack([choices.query_of_choice, choices.chosen.indices, choices.chosen.data.view(np.uint32)])
+        listed = listed if choices.repeated is None else np.vstack([listed, listed[choices.repeated]])
+        self.n_steps = len(listed)
+        self.runs = np.zeros((-(-len(listed) // _RUN), _RUN, 3), np.uint32)  # the last one ends in events of weight 0
+        self.runs.reshape(-1, 3)[: len(listed)] = listed
         steps = np.arange(len(self.runs), dtype=np.uint32)
         totals = (
             census
@@ -106,15 +109,10 @@ class EventDescent(Descent):
         )
 
     def _descend(self, part: slice, space: events.Scratch) -> float:
-        choices, runs = self.choices, self.runs.take(self.order[part], axis=0)
+        runs = self.runs.take(self.order[part], axis=0)
         steps = np.zeros((3, -(-len(runs) // events.TOGETHER) * events.TOGETHER * _RUN), np.uint32)
         events.interleave(runs, steps)
         key, tables = derive_key(self.settings.seed, DRAW, self.passes, part.start) >> 1, self.model.parameters.tables
-        model = self.rule, tables, self.squares
-        return (
-            events.descend_events(
-                self.events, steps[0], steps[1], steps[2].view(np.float32), self.loss, key, *model, space
-            )
-            * len(self.order)
-            / choices.chosen.nnz
-        )
+        data = self.events, steps[0], steps[1], steps[2].view(np.float32)
+        total = events.descend_events(*data, self.loss, key, self.rule, tables, self.squares, space)
+        return total * len(self.order) / self.n_steps
