@@ -7,6 +7,7 @@ from truth import random_sparse
 from fmkit import FMRecommender
 from fmkit.features.arrays import ArrayEncoder
 from fmkit.features.matrix import check_matrix
+from fmkit.kernels import events
 from fmkit.model.model import Response
 from fmkit.model.structure import Structure
 from fmkit.recommend.log import read_log
@@ -104,3 +105,23 @@ def test_pair_features_learn_repeat_purchases_that_a_small_rank_cannot():
         model = FMRecommender(order="order", rank=2, pair_features=pair_features, random_state=0).fit(log)
         lists = model.recommend(np.arange(300), 2, exclude_seen=False)
         assert low <= (staples[lists["user"]] == lists[["item"]].to_numpy()).any(axis=1).mean() <= high
+
+
+@pytest.mark.parametrize("items", [40, 2000])
+def test_threads_take_each_event_once_and_draw_from_their_own_hand(items, monkeypatch):
+    rng, taken, descend = np.random.default_rng(0), [], events.descend_events
+    C = rng.random((60_000 // items * 4, items)) < 0.25
+
+    def recording(data, queries, chosen, weights, *more):
+        assert np.isin(chosen[weights > 0], data.pool).all()
+        taken.append((queries[weights > 0], chosen[weights > 0], len(data.pool)))
+        return descend(data, queries, chosen, weights, *more)
+
+    monkeypatch.setattr(events, "descend_events", recording)
+    settings = Settings(Structure((4,)), Response("bpr"), 0, threads=3, lock_free=True, recipe=STARTS["bpr"])
+    EventDescent(choices(sp.eye_array(len(C)), sp.eye_array(items), C), settings).run_pass(lambda _: None)
+    queries, chosen, pools = zip(*taken, strict=True)
+    counts = np.zeros(C.shape, int)
+    np.add.at(counts, (np.concatenate(queries), np.concatenate(chosen)), 1)
+    np.testing.assert_array_equal(counts, C)
+    assert max(pools) == 40 if items == 40 else max(pools) < 0.4 * items

@@ -19,6 +19,7 @@ from fmkit.kernels.vector import LANES, Vector, lane_sum, load, prefetch, splat,
 BPR, WARP, SOFTMAX, SQUARED = range(4)
 QUERY, PULL, FIRST_ITEM = range(3)  # rows of the memo: the query's vector, the gradient on it, the items' vectors
 TOGETHER, _TRIES = 8, 8
+RUN = 16  # events are shuffled in runs, mostly of one query, whose vector then stays in the cache
 
 
 class Events(NamedTuple):
@@ -244,12 +245,27 @@ def _update(
 
 
 @kernel
-def interleave(runs: np.ndarray, out: np.ndarray) -> None:
-    """From runs × events × 3 to 3 × events, so that the events that go together come from different runs."""
-    for run in steps(0, len(runs)):
-        for event in steps(0, runs.shape[1]):
-            at = ((run & -TOGETHER) * runs.shape[1] + event * TOGETHER + run % TOGETHER) & 0xFFFFFFFFFFFF
-            out[0, at], out[1, at], out[2, at] = runs[run, event, 0], runs[run, event, 1], runs[run, event, 2]
+def interleave(runs: np.ndarray, order: np.ndarray, wanted: np.ndarray, out: np.ndarray) -> int:
+    """Write the events of runs[order] whose item is `wanted` to 3 × events. Returns how much of that is in use.
+
+    The events that go together come from different runs. Gaps are events of weight 0.
+    """
+    count, block = 0, TOGETHER * RUN
+    for at in steps(0, len(order)):
+        for line in steps(0, 3 * RUN + 1, LANES):
+            prefetch(runs, 3 * RUN * np.int64(order[min(at + 8, len(order) - 1)]) + line)
+        for event in runs[order[at]]:
+            place = _interleaved(count)
+            out[0, place], out[1, place], out[2, place] = event[0], event[1], event[2]
+            count += wanted[event[1]]
+    for gap in steps(count, -(-count // block) * block):
+        out[0, _interleaved(gap)] = out[1, _interleaved(gap)] = out[2, _interleaved(gap)] = 0
+    return -(-count // block) * block
+
+
+@inline
+def _interleaved(event: int) -> int:
+    return ((event & -(TOGETHER * RUN)) + (event & RUN - 1) * TOGETHER + (event // RUN & TOGETHER - 1)) & 0xFFFFFFFFFFFF
 
 
 @kernel

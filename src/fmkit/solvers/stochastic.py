@@ -79,13 +79,17 @@ class Descent:
         """Take the steps order[part]. Returns their summed loss."""
         raise NotImplementedError
 
+    def _round(self, parts: list[slice]) -> float:
+        """One thread for each part."""
+        return sum(run_together(lambda task: self._descend(*task), list(zip(parts, self.spaces, strict=False))))
+
     def run_pass(self, tick: Callable[[float], None]) -> dict[str, Any]:
         if self.settings.shuffle:
             shuffle(self.steps, derive_key(self.settings.seed, SHUFFLE, self.passes), self.order)
         total = 0.0
         for parts in self.rounds:
             self.reached = parts[-1].stop / len(self.order) if self.whole_epochs else 1
-            total += sum(run_together(lambda task: self._descend(*task), list(zip(parts, self.spaces, strict=False))))
+            total += self._round(parts)
             tick(parts[-1].stop / len(self.order))
         self.passes, self.epochs = self.passes + 1, self.epochs + 1
         return {"train_loss": total / len(self.order)}

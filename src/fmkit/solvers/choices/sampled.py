@@ -1,5 +1,6 @@
 """Single steps against drawn negatives: BPR, WARP, sampled softmax, and for further batches, the squared loss."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -7,9 +8,11 @@ import scipy.sparse as sp
 
 from fmkit.features.matrix import check_matrix
 from fmkit.kernels import events
+from fmkit.kernels.events import RUN
 from fmkit.kernels.randomness import derive_key
 from fmkit.kernels.rows import frozen
 from fmkit.kernels.tables import aligned_zeros
+from fmkit.kernels.threads import run_together
 from fmkit.model.model import Model
 from fmkit.solvers.choices.problem import Choices
 from fmkit.solvers.problem import Settings
@@ -24,7 +27,7 @@ _LOSSES = {
     "squared": (events.SQUARED, 12, 12),
 }
 _EVENTS_AT_ONCE = 256
-_RUN = 16  # events are shuffled in runs, mostly of one query, whose vector then stays in the cache
+_NEIGHBOURS, _FEWEST_GROUPS = 16, 16  # items whose biases share a cache line, and such groups for each thread
 
 
 class EventDescent(Descent):
@@ -72,7 +75,7 @@ class EventDescent(Descent):
         listed = np.column_stack([choices.query_of_choice, choices.chosen.indices, choices.chosen.data.view(np.uint32)])
         listed = listed if choices.repeated is None else np.vstack([listed, listed[choices.repeated]])
         self.n_steps = len(listed)
-        self.runs = np.zeros((-(-len(listed) // _RUN), _RUN, 3), np.uint32)  # the last one ends in events of weight 0
+        self.runs = np.zeros((-(-len(listed) // RUN), RUN, 3), np.uint32)  # the last one ends in events of weight 0
         self.runs.reshape(-1, 3)[: len(listed)] = listed
         steps = np.arange(len(self.runs), dtype=np.uint32)
         totals = (
@@ -88,7 +91,7 @@ class EventDescent(Descent):
                 1
             )
         super().__init__(
-            settings, model, census.mean_square_norm, steps, _RUN * cost, float(choices.chosen.data.max()), state
+            settings, model, census.mean_square_norm, steps, RUN * cost, float(choices.chosen.data.max()), state
         )
         # AdaGrad keeps one sum of squares for each feature.
         self.squares = state["squares"].astype(np.float32) if state else np.zeros(len(census.counts), np.float32)
@@ -108,11 +111,37 @@ class EventDescent(Descent):
             np.zeros(events.TOGETHER, np.int64),
         )
 
-    def _descend(self, part: slice, space: events.Scratch) -> float:
-        runs = self.runs.take(self.order[part], axis=0)
-        steps = np.zeros((3, -(-len(runs) // events.TOGETHER) * events.TOGETHER * _RUN), np.uint32)
-        events.interleave(runs, steps)
-        key, tables = derive_key(self.settings.seed, DRAW, self.passes, part.start) >> 1, self.model.parameters.tables
-        data = self.events, steps[0], steps[1], steps[2].view(np.float32)
-        total = events.descend_events(*data, self.loss, key, self.rule, tables, self.squares, space)
-        return total * len(self.order) / self.n_steps
+    def _round(self, parts: list[slice]) -> float:
+        """Threads that write the same rows hold each other up.
+
+        So each keeps to its own queries, and they take turns at separate hands of the items.
+        """
+        threads, order = len(parts), self.order[parts[0].start : parts[-1].stop]
+        key = derive_key(self.settings.seed, DRAW, self.passes, parts[0].start)
+        hands, thread_of = self._deal(threads, key), order.astype(np.int64) * threads // len(self.order)
+
+        def work(thread: int, turn: int) -> float:
+            runs, (wanted, pool) = order[thread_of == thread], hands[(thread + turn) % len(hands)]
+            steps = np.empty((3, (len(runs) + 2 * events.TOGETHER) * RUN), np.uint32)
+            queries, items, weights = steps[:, : events.interleave(self.runs, runs, wanted, steps)]
+            data = self.events._replace(pool=pool), queries, items, weights.view(np.float32)
+            model = self.rule, self.model.parameters.tables, self.squares
+            own_key = derive_key(key, thread, turn) >> 1
+            return events.descend_events(*data, self.loss, own_key, *model, self.spaces[thread])
+
+        turns = (run_together(partial(work, turn=turn), range(threads)) for turn in range(len(hands)))
+        return sum(map(sum, turns)) * len(self.order) / self.n_steps
+
+    def _deal(self, threads: int, key: int) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Random hands with about equally many choices, as flags per item and pools of negatives; or one of all."""
+        pool, popularity = self.events.pool, self.choices.popularity
+        if threads > 1 and len(popularity) >= threads * _NEIGHBOURS * _FEWEST_GROUPS:
+            groups = np.arange(len(popularity)) // _NEIGHBOURS
+            order, hand_of = np.random.default_rng(key).permutation(groups[-1] + 1), np.empty(groups[-1] + 1, int)
+            sizes = np.bincount(groups, popularity)[order]
+            hand_of[order] = ((np.cumsum(sizes) - sizes / 2) * threads / (sizes.sum() + 1)).astype(int)
+            flags = hand_of[groups] == np.arange(threads)[:, None]
+            hands = [(wanted, pool[wanted[pool]]) for wanted in flags]
+            if min(len(negatives) for _, negatives in hands) > len(pool) / threads / 4:
+                return hands
+        return [(np.ones(len(popularity), bool), pool)]
