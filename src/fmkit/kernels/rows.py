@@ -97,7 +97,7 @@ def gather(rows: Rows, order: np.ndarray, batch: Batch) -> int:
         # Shuffled rows miss the cache twice: first for where they start, then for their entries.
         prefetch(main.starts, order[min(r + 24, last)])
         start, stop = span(main.starts, order[min(r + 12, last)])
-        for position in steps(start, min(stop, start + 4 * LANES) + LANES, LANES):
+        for position in steps(start, min(stop, start + 32 * LANES) + LANES, LANES):
             prefetch(main.features, position)
             if len(main.values):
                 prefetch(main.values, position)
