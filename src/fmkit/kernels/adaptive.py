@@ -5,14 +5,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fmkit.kernels.compilation import inline, kernel
-from fmkit.kernels.descent import Workspace
+from fmkit.kernels.descent import Workspace, gather_targets
 from fmkit.kernels.loops import steps
 from fmkit.kernels.losses import normaliser, row_losses, slope
-from fmkit.kernels.rows import Batch, Rows, batch_span, gather
+from fmkit.kernels.rows import LOOKAHEAD, Batch, Rows, batch_span, gather, span
 from fmkit.kernels.special import clip, f32, if_less
 from fmkit.kernels.structures import score_row
 from fmkit.kernels.tables import Tables
-from fmkit.kernels.vector import LANES, load, load_like, store
+from fmkit.kernels.vector import LANES, load, load_like, prefetch, store
+
+_ROWS_AHEAD = 4
 
 
 class Adaptation(NamedTuple):
@@ -47,6 +49,18 @@ def _slopes(
 
 
 @inline
+def _fetch_row(a: Adaptation, i: int, tables: Tables) -> None:
+    start, stop = span(a.rows.main.starts, i)
+    prefetch(a.targets, i)
+    for p in steps(start, stop):
+        j = np.int64(a.rows.main.features[p])
+        prefetch(tables.linear, j * tables.linear.shape[2])
+        prefetch(a.groups, j)
+        for lane in steps(0, tables.factors.shape[2], LANES):
+            prefetch(tables.factors, j * tables.factors.shape[2] + lane)
+
+
+@inline
 def _adapt(
     i: np.ndarray,
     structure: Any,
@@ -59,6 +73,7 @@ def _adapt(
 ) -> None:
     """λ ← max(0, λ + 2η²·m'·Σ_group θ·∂score'/∂θ') on the held-out row i[0], primes marking the step ahead."""
     gather(a.rows, i, a.batch)
+    _fetch_row(a, i[min(_ROWS_AHEAD, len(i) - 1)], tables)
     count, width, last = batch_span(a.batch, 0)[1], structure.lanes(), space.scores.shape[1] - 1
     for head in steps(0, len(slopes)):
         linear, factors, penalties = tables.linear[head], tables.factors[head], a.penalties[head]
@@ -108,12 +123,9 @@ def descend_adapting(
     batch, width, total, done = space.batch, structure.lanes(), 0.0, 0
     while done < len(order):
         count = gather(rows, order[done : done + len(space.targets) - 1], batch)
+        gather_targets(targets, weights, order[done : done + count], space)
         for r in steps(0, count):
             start, stop = batch_span(batch, r)
-            space.targets[r], space.weights[r] = (
-                targets[order[done + r]],
-                weights[order[done + r]] if len(weights) else 1,
-            )
             for head in steps(0, len(slopes)):
                 space.scores[head, r] = score_row(structure, tables, head, batch, start, stop, space.memo, head)
             _slopes(loss, bounds, space.targets[r], space.weights[r] * a.loss_scale, space.scores, r, slopes)
@@ -126,15 +138,17 @@ def descend_adapting(
                 )
                 tables.bias[head, 0] -= a.rate * g * (tables.bias[head, 2] >= 0)
                 for p in steps(start, stop):
-                    j, x = batch.features[p], batch.values[p]
+                    j, x, ahead = batch.features[p], batch.values[p], batch.features[p + LOOKAHEAD]
+                    prefetch(a.groups, ahead)
                     linear[j, 1] = g * x * (linear[j, 2] >= 0)
                     linear[j, 0] = _stepped(linear, j, 0, 1, linear[j, 0], penalties[a.groups[j], width], a.rate)
                     for lane in steps(0, width, LANES):
+                        prefetch(factors, ahead * factors.shape[1] + width + lane)
                         v, penalty = load(factors, j, lane), load(penalties, a.groups[j], lane)
                         store(factors, j, width + lane, structure.backward(j, x, lane, v, space.memo, head) * (g * x))
                         store(factors, j, lane, _stepped(factors, j, lane, width, v, penalty, a.rate))
             if len(held_out):
-                _adapt(held_out[done + r : done + r + 1], structure, loss, bounds, tables, space, a, slopes)
+                _adapt(held_out[done + r :], structure, loss, bounds, tables, space, a, slopes)
         row_losses(loss, space.scores, space.targets[:count], space.losses)
         for r in steps(0, count):
             total += space.weights[r] * space.losses[r]

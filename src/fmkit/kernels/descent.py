@@ -26,6 +26,14 @@ class Workspace(NamedTuple):
 
 
 @inline
+def gather_targets(targets: np.ndarray, weights: np.ndarray, rows: np.ndarray, space: Workspace) -> None:
+    """In a loop of their own, the cache misses of shuffled rows overlap."""
+    for r in steps(0, len(rows)):
+        space.targets[r] = targets[rows[r]]
+        space.weights[r] = weights[rows[r]] if len(weights) else f32(1)
+
+
+@inline
 def update_row(
     structure: Any,
     rule: Any,
@@ -75,9 +83,7 @@ def descend(
     batch, heads, total, done = space.batch, len(tables.bias), 0.0, 0
     while done < len(order):
         count = gather(rows, order[done:], batch)
-        for r in steps(0, count):
-            space.targets[r] = targets[order[done + r]]
-            space.weights[r] = weights[order[done + r]] if len(weights) else f32(1)
+        gather_targets(targets, weights, order[done : done + count], space)
         for r in steps(0, count):
             start, stop = batch_span(batch, r)
             for head in steps(0, heads):
