@@ -1,6 +1,6 @@
 """The pieces of a squared loss over all query–item pairs. Tables are float32, with rows of whole vectors."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from fmkit.kernels.conditional import BATCH, add_outer_products
 from fmkit.kernels.loops import steps
 from fmkit.kernels.rows import Csr, span, value_at
 from fmkit.kernels.special import f32
-from fmkit.kernels.vector import LANES, lane_sum, load, prefetch, splat, store
+from fmkit.kernels.vector import LANES, Vector, lane_sum, load, prefetch, splat, store
 
 
 @inline
@@ -125,3 +125,58 @@ def data_gradient(
                     store(diagonal, r, lane, load(diagonal, r, lane) + squares)
         loss += errors + lane_sum(everything)
     return loss
+
+
+class Search(NamedTuple):
+    """Conjugate gradients on a table of factors, whose row j has the penalty λ_j·‖v_j‖²."""
+
+    table: np.ndarray
+    penalties: np.ndarray
+    gradient: np.ndarray
+    diagonal: np.ndarray  # of the Hessian, without the penalties
+    direction: np.ndarray
+
+
+@inline
+def _preconditioned(search: Search, j: int, lane: int, gradient: Vector) -> Vector:
+    return gradient / (load(search.diagonal, j, lane) + (search.penalties[j] + f32(1e-12)))
+
+
+@kernel
+def take_step(first: int, stop: int, search: Search, step: Any, change: np.ndarray) -> float:
+    """v ← v − step·d, and g ← g − step·(change + λd) unless `change` is empty. With step 0, g ← g + λv instead.
+
+    Returns Σ g²/(diagonal + λ).
+    """
+    size = 0.0
+    for j in steps(first, stop):
+        total, penalty = splat(0), search.penalties[j]
+        for lane in steps(0, search.table.shape[1], LANES):
+            v, g = load(search.table, j, lane), load(search.gradient, j, lane)
+            if step:
+                d = load(search.direction, j, lane)
+                store(search.table, j, lane, v - d * step)
+                if len(change):
+                    g -= (load(change, j, lane) + d * penalty) * step
+            else:
+                g += v * penalty
+            store(search.gradient, j, lane, g)
+            total += g * _preconditioned(search, j, lane, g)
+        size += lane_sum(total)
+    return size
+
+
+@kernel
+def turn(first: int, stop: int, search: Search, share: Any) -> float:
+    """d ← g/(diagonal + λ) + share·d. Returns Σ λd², the penalties' curvature along it."""
+    curvature = 0.0
+    for j in steps(first, stop):
+        total = splat(0)
+        for lane in steps(0, search.table.shape[1], LANES):
+            d = _preconditioned(search, j, lane, load(search.gradient, j, lane))
+            if share:
+                d += load(search.direction, j, lane) * share
+            store(search.direction, j, lane, d)
+            total += d * d
+        curvature += search.penalties[j] * lane_sum(total)
+    return curvature

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fmkit.kernels.randomness import derive_key
-from fmkit.model.model import Response
+from fmkit.model.model import Model, Response
 from fmkit.recommend.engine import Engine
 from fmkit.recommend.log import Events
 from fmkit.recommend.training import Task, Training
@@ -27,7 +27,9 @@ STARTS = {
     "warp": Recipe(0.12, 0.01, 0.1, 1, 0.02, 1),
     "bpr": Recipe(0.12, 0.01, 0.1, 1, 0.004, 1),
 }
-_SWEEPS, _TRIAL_SWEEPS, _EPOCHS, _MOST_EPOCHS, _PATIENCE = 15, 7, 20, 60, 3
+_EPOCHS, _MOST_EPOCHS, _PATIENCE = 20, 60, 3
+# All trials of the squared loss go on from the same first sweeps, and the last fit goes on from the best trial.
+_SWEEPS, _SHARED_SWEEPS, _TRIAL_SWEEPS, _LAST_SWEEPS = 15, 4, 3, 8
 _FEWEST_QUERIES, _MOST_STEPS, _GAIN = 30, 4, 1.002
 _MOST_SQUARED_FLOATS, _LONGEST_SAMPLED_QUERY = 1 << 27, 64
 
@@ -38,10 +40,11 @@ class _Trial:
     ndcg: float
     run: Run
     pair_weights: np.ndarray | None
+    model: Model | None  # of the squared loss, whose sweeps can go on from it
 
 
-def _solver(training: Training, settings: Settings) -> Solver:
-    return (WholeCatalogue if settings.response.loss == "squared" else EventDescent)(training.choices, settings)
+def _solver(training: Training, settings: Settings, start: Model | None = None) -> Solver:
+    return (WholeCatalogue if settings.response.loss == "squared" else EventDescent)(training.choices, settings, start)
 
 
 def _automatic_losses(training: Training, settings: Settings) -> list[str]:
@@ -65,7 +68,7 @@ def fit_engine(
     losses = losses or _automatic_losses(whole, settings)
     starts = [replace(settings, response=Response(loss), recipe=STARTS[loss]) for loss in losses]
     starts = [replace(each, solver="als") if each.response.loss == "squared" else each for each in starts]
-    chosen, pair_weights, passes = starts[0], None, 0
+    chosen, pair_weights, start, passes = starts[0], None, None, 0
     with ProgressBar(verbose) as progress:
         held_out = (
             hold_out(task, events, derive_key(settings.seed, SPLIT))
@@ -77,14 +80,16 @@ def fit_engine(
             part = Training(task, events.take(np.flatnonzero(~held_out)), settings.structure)
             judge = _Judge(Validation(part, events.take(np.flatnonzero(held_out))), progress)
             best = max(map(judge.climb, starts), key=lambda trial: trial.ndcg) if search else judge.trial(chosen)
-            chosen, pair_weights = best.settings, best.pair_weights
+            chosen, pair_weights, start = best.settings, best.pair_weights, best.model
             if search and chosen.solver != "als":
                 passes, history = best.run.best_pass, best.run.history
         elif task.plan.pair_keys:
             pair_weights = whole.guess_pair_weights()
-        passes = passes or settings.passes or (_SWEEPS if chosen.solver == "als" else _EPOCHS)
+        passes = (
+            passes or settings.passes or (_LAST_SWEEPS if start else _SWEEPS if chosen.solver == "als" else _EPOCHS)
+        )
         progress.begin(chosen.response.loss, passes)
-        solver = _solver(whole, chosen)
+        solver = _solver(whole, chosen, start)
         run = train(solver, passes, progress)
     engine = whole.engine(solver.current(), pair_weights)
     state = {"penalty": chosen.recipe.factors, "negatives": chosen.recipe.negatives, "searched": len(events.item)}
@@ -95,19 +100,24 @@ def fit_engine(
 class _Judge:
     def __init__(self, validation: Validation, progress: ProgressBar) -> None:
         self.validation, self.progress, self.trials = validation, progress, 0
+        self.shared: Model | None = None
 
     def trial(self, settings: Settings) -> _Trial:
         training, sweeps, self.trials = self.validation.training, settings.solver == "als", self.trials + 1
-        passes = min(settings.passes or _SWEEPS, _TRIAL_SWEEPS) if sweeps else settings.passes or _MOST_EPOCHS
+        if sweeps and self.shared is None:
+            self.progress.begin(settings.response.loss, _SHARED_SWEEPS)
+            first = _solver(training, settings)
+            train(first, _SHARED_SWEEPS, self.progress)
+            self.shared = first.current()
+        passes = _TRIAL_SWEEPS if sweeps else settings.passes or _MOST_EPOCHS
         self.progress.begin(f"{settings.response.loss}, trial {self.trials}", passes)
-        solver = _solver(training, settings)
+        solver = _solver(training, settings, self.shared if sweeps else None)
         validate = None if sweeps else lambda model: 1 - self.validation.ndcg(training.engine(model))
         run = train(solver, passes, self.progress, validate, validate and _PATIENCE, keep_best=True)
         model = run.best_model or solver.current()
         weights = self.validation.pair_weights(training.engine(model)) if training.pair_tables else None
-        return _Trial(
-            settings, self.validation.ndcg(training.engine(model, weights)), replace(run, best_model=None), weights
-        )
+        ndcg = self.validation.ndcg(training.engine(model, weights))
+        return _Trial(settings, ndcg, replace(run, best_model=None), weights, model if sweeps else None)
 
     def climb(self, settings: Settings) -> _Trial:
         """Scale one number of the recipe after the other, up or down, for as long as that helps."""

@@ -33,6 +33,10 @@ class Choices:
         return np.repeat(np.arange(self.queries.n_rows, dtype=np.uint32), np.diff(self.chosen.indptr))
 
     @cached_property
+    def chosen_by_item(self) -> Any:
+        return self.chosen.T.tocsr()
+
+    @cached_property
     def popularity(self) -> np.ndarray:
         return np.bincount(self.chosen.indices, minlength=self.items.height)
 
