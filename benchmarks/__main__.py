@@ -12,6 +12,7 @@ SUITES = (
     "sweeps",
     "accuracy",
     "frames",
+    "small_tables",
     "recommendation",
     "structures",
     "compatibility",

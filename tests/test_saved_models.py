@@ -53,18 +53,21 @@ def test_a_saved_model_still_gives_its_predictions(version, name):
         np.testing.assert_allclose(answers(SAVED / str(version) / file), expected[file], atol=1e-4, err_msg=file)
 
 
-@pytest.mark.parametrize("path", sorted(SAVED.glob("*/frame-*.fm")), ids=lambda path: f"{path.parent.name}-{path.stem}")
+def go_on(model, rows):
+    if hasattr(model, "recommend"):
+        return model.partial_fit({name: rows[name] for name in LOG})
+    y = np.resize(getattr(model, "classes_", LEVELS), len(ROW))
+    if hasattr(model, "partial_fit"):
+        return model.partial_fit(rows, y)
+    model.warm_start = True
+    return model.fit(rows, y)
+
+
+@pytest.mark.parametrize("path", sorted(SAVED.glob("*/*.fm")), ids=lambda path: f"{path.parent.name}-{path.stem}")
 def test_a_saved_model_goes_on_training(path):
     model = fmkit.load(path)
     passes = model.best_iter_
-    if hasattr(model, "recommend"):
-        model.partial_fit(LOG)
-    elif hasattr(model, "partial_fit"):
-        model.partial_fit(FRAME, LEVELS)
-    else:
-        model.warm_start = True
-        model.fit(FRAME, LEVELS)
-    assert model.best_iter_ > passes
+    assert go_on(model, ROWS[path.name.split("-")[0]]).best_iter_ > passes
 
 
 if __name__ == "__main__":

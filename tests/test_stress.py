@@ -9,12 +9,13 @@ import pickle
 import random
 import resource
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import joblib
 import numpy as np
 import pytest
-from test_saved_models import ROWS, SAVED
+from test_saved_models import ROWS, SAVED, go_on
 
 import fmkit
 from fmkit.formats.model_file import FORMAT_VERSION, read_model, write_model
@@ -79,6 +80,9 @@ def open_spoilt(path, scratch):
             model = fmkit.load(scratch)
             with np.errstate(all="ignore"):
                 answer(model, rows)
+                # A solver's own state is not checked on loading. A wrong one may raise, but never crash or hang.
+                with suppress(TypeError, AttributeError, LookupError, ZeroDivisionError):
+                    answer(go_on(model.set_params(max_iter=2), rows), rows)
         except (ValueError, OverflowError):
             refused += 1
         except Exception as error:
@@ -89,7 +93,9 @@ def open_spoilt(path, scratch):
 @pytest.mark.skipif(not Path("/proc/self/statm").exists(), reason="the memory cap is for Linux")
 @pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)
 def test_a_model_file_with_wrong_content_is_refused_or_harmless(path, tmp_path):
-    answer(fmkit.load(path), ROWS[path.name.split("-")[0]])
+    rows = ROWS[path.name.split("-")[0]]
+    answer(fmkit.load(path), rows)  # the child would compile under its cap
+    answer(go_on(fmkit.load(path), rows), rows)
     child = multiprocessing.get_context("fork").Process(target=open_spoilt, args=(path, tmp_path / "spoilt.fm"))
     child.start()
     child.join(TRIALS)

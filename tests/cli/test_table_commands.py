@@ -94,6 +94,8 @@ def test_ids_in_another_letter_case_are_pointed_out(run):
     result(run, CLEAN)
     Path("upper.csv").write_text(CLEAN.upper())
     assert "only in letter case" in run("predict", "model.fm", "upper.csv", fails=True)
+    Path("long.csv").write_text(CLEAN + CLEAN.partition("\n")[2] * (200_000 // CLEAN.count("\n")))
+    assert "only in letter case" in run("predict", "model.fm", "long.csv", "upper.csv", "-o", "out.csv", fails=True)
 
 
 def test_side_tables_lists_and_histories(run):

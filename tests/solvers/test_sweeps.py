@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from scipy import special, stats
+from sklearn.metrics import log_loss
 from truth import one_hot, planted, random_sparse, rmse
 
 import fmkit
@@ -175,3 +176,13 @@ def test_als_without_a_penalty_stays_finite_on_an_empty_column():
     X, y, _ = planted(100)
     X = sp.hstack([X, sp.csr_array((100, 1)), X[:, :1]])
     assert np.isfinite(FMRegressor(solver="als", l2=0, random_state=0).fit(X, y).predict(X)).all()
+
+
+def test_the_interactions_of_many_idle_columns_cost_little():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(3400, 40))
+    y = X[:, :4].sum(axis=1) > rng.logistic(size=len(X))
+    train, test = (dict(enumerate(rows.T)) for rows in (X[:400], X[400:]))
+    models = (FMClassifier(degree=degree, random_state=0).fit(train, y[:400]) for degree in (2, 1))
+    losses = [log_loss(y[400:], model.predict_proba(test)) for model in models]
+    assert losses[0] < 1.05 * losses[1]

@@ -186,7 +186,8 @@ class Reader:
 
         def join(pieces: list[Piece]) -> Data:
             data = reading.join(pieces)
-            for column in texts if pieces[0].end[:2] == (0, 1) else ():  # it costs as much as the vocabulary is long
+            starts_a_file = any(piece.end[1] == 1 for piece in pieces)
+            for column in texts if starts_a_file else ():  # it costs as much as the vocabulary is long
                 _check_letter_case(data.places, data.X[column.name], column.vocabulary.keys)
             if data.y is not None and data.y.dtype == object and not text_labels:
                 with data.naming_lines():

@@ -42,8 +42,7 @@ def measure(model: Any, data: Any, k: int = 10) -> list[tuple[str, float]]:
         scores = model.predict_proba(data.X)
         results = [("log_loss", float(-np.log(scores[np.arange(len(truth)), truth].clip(1e-15)).mean()))]
     else:
-        scores, results = model.decision_function(data.X), []
-        scores = np.column_stack([-scores, scores]) if scores.ndim == 1 else scores
+        scores, results = model._class_scores(data.X), []
     if len(model.classes_) == 2 and 0 < truth.sum() < len(truth):
         from sklearn.metrics import roc_auc_score  # slow to import
 

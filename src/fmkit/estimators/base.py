@@ -258,6 +258,11 @@ class BaseFM(Fitted, Insight):
         encoder = encoder_from_state(content["encoder"])
         if encoder.n_features != result.model.parameters.n_features:
             raise ValueError("the weights do not match the encoder")
+        moments = result.state.get("column_moments")
+        if moments is not None and moments.shape[1:] != (5,):
+            raise ValueError("the columns' moments are not valid")
+        if is_classifier(self) and content["classes"].shape != (max(2, result.model.response.outputs),):
+            raise ValueError("the classes do not match the weights")
         return self._adopt(encoder, result, content["classes"])
 
     def __sklearn_tags__(self) -> Any:

@@ -126,9 +126,13 @@ class FMClassifier(ClassifierMixin, IncrementalFM):
             return special.ndtri(self._model.expect(design, threads).clip(1e-300, 1 - 1e-16))
         return self._model.scores(design, threads)
 
-    def predict(self, X: Any) -> np.ndarray:
+    def _class_scores(self, X: Any) -> np.ndarray:
+        """Rows × classes, also for two."""
         scores = self.decision_function(X)
-        return self.classes_[(scores > 0).astype(np.intp) if scores.ndim == 1 else scores.argmax(axis=1)]
+        return np.column_stack([-scores, scores]) if scores.ndim == 1 else scores
+
+    def predict(self, X: Any) -> np.ndarray:
+        return self.classes_[self._class_scores(X).argmax(axis=1)]
 
     @available_if(_has_probabilities)
     def predict_proba(self, X: Any) -> np.ndarray:

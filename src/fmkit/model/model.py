@@ -120,6 +120,8 @@ class Model:
         model = replace(cls(**values), doubt=max(1.0, float(state["doubt"])))
         if model.counts.shape != (model.parameters.n_features,) or model.parameters.heads % model.response.outputs:
             raise ValueError("the weights do not match the features or the outputs")
+        if model.noise.shape != (model.draws,) and (model.draws, model.noise.shape) != (1, (0,)):
+            raise ValueError("the noise does not match the draws")
         if response.loss == "ordinal" and model.cutpoints.shape != (model.draws, response.levels.size - 1):
             raise ValueError("the cutpoints do not match the ratings")
         return model

@@ -119,8 +119,7 @@ def _scores(model: Any, X: Any) -> np.ndarray:
     """Rows × (the prediction); for classes, × (the class's number, then each one's score and any probability)."""
     if not hasattr(model, "classes_"):
         return model.predict(X)[:, None]
-    scores = model.decision_function(X)
-    scores = np.column_stack([-scores, scores]) if scores.ndim == 1 else scores
+    scores = model._class_scores(X)
     return np.column_stack(
         [scores.argmax(axis=1), scores, *([model.predict_proba(X)] if hasattr(model, "predict_proba") else [])]
     )
