@@ -138,3 +138,29 @@ def test_a_users_earlier_items_are_no_negatives(loss):
     moved = (model.item_vectors()[:, :-1] != before).any(axis=1)
     assert not moved[earlier].any()
     assert moved.sum() > 40
+
+
+@pytest.mark.parametrize("loss", ["squared", "softmax"])
+def test_unrelated_newcomers_do_not_resemble_each_other(loss):
+    model = FMRecommender(rank=32, loss=loss, early_stopping=False, random_state=0).fit(log("", range(300)))
+    for new in range(1000, 1020):
+        model.partial_fit({"user": [new], "item": [new]})
+    vectors = model.query_vectors(range(1000, 1020))[:, :-2]
+    assert abs(np.corrcoef(vectors)[np.triu_indices(20, 1)].mean()) < 0.15
+
+
+def test_a_failed_refit_of_a_doubled_log_changes_nothing():
+    events = log("", range(80))
+    model = FMRecommender(rank=8, loss="bpr", solver="sgd", early_stopping=False, random_state=0).fit(events)
+    scores, passes = model.predict(events), len(model.history_)
+    with pytest.raises(ValueError, match="diverged"):
+        model.set_params(learning_rate=1.0).partial_fit(log("", np.tile(range(80), 2), seed=1))
+    np.testing.assert_array_equal(model.predict(events), scores)
+    assert len(model.history_) == passes
+
+
+@pytest.mark.parametrize("change", [{"user": None}, {"item": "user", "user": "item"}, {"history": [("user", "item")]}])
+def test_the_roles_of_columns_cannot_change_between_batches(change):
+    model = FMRecommender(rank=4, random_state=0).fit(log("", range(40)))
+    with pytest.raises(ValueError, match="goes on from a model with item='item', user='user'"):
+        model.set_params(**change).partial_fit(log("", range(4)))

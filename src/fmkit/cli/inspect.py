@@ -16,8 +16,9 @@ def run(options: dict[str, Any]) -> None:
 
 def summary(estimator: Any) -> list[tuple[str, Any]]:
     model = estimator._model
-    encoder = getattr(estimator, "_encoder", None)
-    spare = encoder.n_features - encoder.trimmed().n_features if encoder else 0
+    engine = getattr(estimator, "_engine", None)
+    encoders = [engine.schema, engine.catalogue.schema] if engine else [estimator._encoder]
+    features = sum(each.trimmed().n_features for each in encoders)
     rows = [("model", type(estimator).__name__)]
     if hasattr(estimator, "classes_"):
         names = [label_text(label) for label in estimator.classes_.tolist()]
@@ -28,7 +29,7 @@ def summary(estimator: Any) -> list[tuple[str, Any]]:
         *rows,
         ("solver", f"{estimator.solver_}, {model.response.loss} loss, {estimator.best_iter_} {unit}{kept}"),
         ("shape", model.parameters.structure.describe()),
-        ("features", f"{len(model.counts) - spare:,}, of which training saw {int((model.counts > 0).sum()):,}"),
+        ("features", f"{features:,}, of which training saw {int((model.counts > 0).sum()):,}"),
         *_sparsity(estimator),
         *((f"column {name}", reading) for name, reading in getattr(estimator, "columns_", {}).items()),
     ]

@@ -22,7 +22,7 @@ from fmkit.solvers.fitting import Fit
 from fmkit.solvers.loop import train
 from fmkit.solvers.problem import Settings
 from fmkit.solvers.progress import ProgressBar
-from fmkit.solvers.start import SPLIT
+from fmkit.solvers.start import DRAW, SPLIT
 
 _MOST_SEARCHED = 4_000_000
 _PASSES = 2  # more would make well-known ids forget their earlier events
@@ -36,33 +36,39 @@ def learn_further(
     """A few passes of single steps under the model's own loss and penalty, on a copy of the features that they touch.
 
     That copy is then written into the tables that `engine` shares, so a failure before then changes nothing.
+    Where more work follows that might fail, the result has tables of its own.
     """
     state, loss, threads = fit.state, fit.model.response.loss, settings.threads
     known, spare = encoders(engine, plan), not plan.keeps_events
     schema, catalogue, events = read_log(plan, log, weights, tables, threads, True, known, spare)
     past = Events(**state["past"]) if "past" in state else None
     training = Training(Task(plan, schema, catalogue, threads), events, settings.structure, engine, past)
-    model, squares = _laid_out(engine, state, training.schema, catalogue, copy=plan.keeps_events)
+    before, after = int(engine.popularity.sum()), int(training.popularity.sum())
+    apart = plan.keeps_events or _outgrown(plan, schema, after, state)
+    model, squares = _laid_out(engine, state, training.schema, catalogue, copy=apart)
     if past:
         item_biases(model, training.schema)[: len(state["gains"])] -= state["gains"]
 
-    recipe, before, after = STARTS[loss], int(engine.popularity.sum()), int(training.popularity.sum())
+    recipe = STARTS[loss]
     # A penalty for far fewer events would be too strong.
     penalty = min(state["penalty"], recipe.factors) if after >= 2 * state["searched"] else state["penalty"]
     recipe = recipe._replace(factors=penalty, negatives=state["negatives"])
-    settings = replace(settings, response=Response(loss), recipe=recipe, seed=fit.seed)
-    choices, features = batch_choices(training, engine.seen, model.counts, derive_key(fit.seed, SPLIT, fit.best_iter))
+    # Each batch numbers its features from 0, so under one seed all newcomers would start from the same vectors.
+    seed = derive_key(fit.seed, DRAW, fit.best_iter)
+    settings = replace(settings, response=Response(loss), recipe=recipe, seed=seed)
+    choices, features = batch_choices(training, engine.seen, model.counts, derive_key(seed, SPLIT))
     part = Model(model.parameters.take(features), settings.response, model.counts[features])
     solver = EventDescent(choices, settings, part, {"passes": fit.best_iter, "squares": squares[features]})
-    history = train(solver, _PASSES, ProgressBar(False)).history
+    records = train(solver, _PASSES, ProgressBar(False)).history
 
     model.parameters.put(features, solver.model.parameters.copy())
     model.counts[features], squares[features] = solver.model.counts, solver.squares
     fill = int(math.log(after, _GROWTH_TO_FILL)) > int(math.log(before, _GROWTH_TO_FILL))
     engine = training.engine_around(model, state.get("pair_weights"), fill or plan.keeps_events)
     state = state | {"passes": solver.passes, "squares": squares} | training.state(state.get("pair_weights"))
-    fit.history.extend(history)
-    return engine, replace(fit, model=model, state=state, best_iter=solver.passes)
+    history = list(fit.history) if apart else fit.history
+    history += records
+    return engine, replace(fit, model=model, state=state, history=history, best_iter=solver.passes)
 
 
 def _laid_out(
@@ -90,14 +96,18 @@ def trimmed(engine: Engine, fit: Fit) -> tuple[Engine, Fit]:
     return engine, replace(fit, model=model, state=fit.state | {"squares": squares})
 
 
+def _outgrown(plan: Plan, schema: Schema, events: int, state: dict[str, Any]) -> bool:
+    """Whether a log of just users and items has doubled since the search for its settings, and is still small."""
+    plain = schema.names == [plan.user] and not plan.order and not plan.pair_keys
+    return plain and 2 * state["searched"] <= events <= _MOST_SEARCHED
+
+
 def whole_log(engine: Engine, fit: Fit, plan: Plan) -> tuple[dict[str, np.ndarray], np.ndarray] | None:
-    """A log of users and items, with its weights, if it has outgrown the search for its settings and is still small.
+    """The log with its weights, if it is due for another search.
 
     The seen items are all of such a log. Searching again whenever it doubles costs a constant time for each event.
     """
-    if engine.schema.names != [plan.user] or plan.order or plan.pair_keys:
-        return None
-    if not 2 * fit.state["searched"] <= engine.popularity.sum() <= _MOST_SEARCHED or not engine.seen.matrix.nnz:
+    if not _outgrown(plan, engine.schema, engine.popularity.sum(), fit.state) or not engine.seen.matrix.nnz:
         return None
     seen, users = engine.seen.matrix.tocoo(), engine.schema.columns[0].vocabulary
     return {

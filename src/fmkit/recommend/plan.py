@@ -24,6 +24,12 @@ class Plan:
         return [key for key, member in self.history if member == self.item]
 
     @property
+    def roles(self) -> str:
+        """What further batches cannot change."""
+        names = {"item": self.item, "user": self.user, "order": self.order, "history": self.history or None}
+        return ", ".join(f"{name}={value!r}" for name, value in (names | {"pair_features": [*self.pair_keys]}).items())
+
+    @property
     def keeps_events(self) -> bool:
         """Histories, baskets and pair features are made of all events' ids and times."""
         return bool(self.history_keys or self.previous_basket or self.pair_keys)

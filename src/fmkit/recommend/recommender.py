@@ -98,10 +98,11 @@ class FMRecommender(Fitted):
         known = engine = None
         if growing and hasattr(self, "_fit"):
             check_continuation(self._fit, structure, self.solver_, self.loss_ if self.loss == "auto" else self.loss)
+            if (fitted_as := self._fit.state.get("roles", plan.roles)) != plan.roles:
+                raise ValueError(f"Training goes on from a model with {fitted_as}. Keep those, or call fit.")
             engine, result = learn_further(self._engine, self._fit, plan, settings, log, sample_weight, tables)
-            self._adopt(engine, result)
             if (again := whole_log(engine, result, plan)) is None:
-                return self
+                return self._adopt(engine, result)
             (log, sample_weight), tables, known = again, None, encoders(trimmed(engine, result)[0], plan)
             settings = replace(settings, seed=result.seed)
         schema, catalogue, events = read_log(plan, log, sample_weight, tables, threads, growing, known)

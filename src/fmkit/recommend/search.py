@@ -28,7 +28,7 @@ STARTS = {
     "bpr": Recipe(0.12, 0.01, 0.1, 1, 0.004, 1),
 }
 _EPOCHS, _MOST_EPOCHS, _PATIENCE = 20, 60, 3
-# All trials of the squared loss go on from the same first sweeps, and the last fit goes on from the best trial.
+# All trials of the squared loss go on from the same first sweeps, and without `max_iter`, the last fit from the best.
 _SWEEPS, _SHARED_SWEEPS, _TRIAL_SWEEPS, _LAST_SWEEPS = 15, 4, 3, 8
 _FEWEST_QUERIES, _MOST_STEPS, _GAIN = 30, 4, 1.002
 _MOST_SQUARED_FLOATS, _LONGEST_SAMPLED_QUERY = 1 << 27, 64
@@ -80,7 +80,7 @@ def fit_engine(
             part = Training(task, events.take(np.flatnonzero(~held_out)), settings.structure)
             judge = _Judge(Validation(part, events.take(np.flatnonzero(held_out))), progress)
             best = max(map(judge.climb, starts), key=lambda trial: trial.ndcg) if search else judge.trial(chosen)
-            chosen, pair_weights, start = best.settings, best.pair_weights, best.model
+            chosen, pair_weights, start = best.settings, best.pair_weights, None if settings.passes else best.model
             if search and chosen.solver != "als":
                 passes, history = best.run.best_pass, best.run.history
         elif task.plan.pair_keys:
@@ -94,6 +94,7 @@ def fit_engine(
     engine = whole.engine(solver.current(), pair_weights)
     state = {"penalty": chosen.recipe.factors, "negatives": chosen.recipe.negatives, "searched": len(events.item)}
     state |= solver.finish()[1] | whole.state(pair_weights)
+    passes += _SHARED_SWEEPS + _TRIAL_SWEEPS if start else 0
     return engine, Fit(chosen.solver, engine.model, state, settings.seed, 0, history or run.history, passes, passes)
 
 
@@ -105,11 +106,11 @@ class _Judge:
     def trial(self, settings: Settings) -> _Trial:
         training, sweeps, self.trials = self.validation.training, settings.solver == "als", self.trials + 1
         if sweeps and self.shared is None:
-            self.progress.begin(settings.response.loss, _SHARED_SWEEPS)
-            first = _solver(training, settings)
-            train(first, _SHARED_SWEEPS, self.progress)
+            first, passes = _solver(training, settings), min(_SHARED_SWEEPS, settings.passes or _SWEEPS)
+            self.progress.begin(settings.response.loss, passes)
+            train(first, passes, self.progress)
             self.shared = first.current()
-        passes = _TRIAL_SWEEPS if sweeps else settings.passes or _MOST_EPOCHS
+        passes = min(_TRIAL_SWEEPS, settings.passes or _SWEEPS) if sweeps else settings.passes or _MOST_EPOCHS
         self.progress.begin(f"{settings.response.loss}, trial {self.trials}", passes)
         solver = _solver(training, settings, self.shared if sweeps else None)
         validate = None if sweeps else lambda model: 1 - self.validation.ndcg(training.engine(model))

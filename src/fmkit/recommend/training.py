@@ -113,10 +113,11 @@ class Training:
 
     def state(self, pair_weights: np.ndarray | None) -> dict[str, Any]:
         """What further batches need."""
+        state = {"roles": self.task.plan.roles}
         if not self.task.plan.keeps_events:
-            return {}
+            return state
         past = vars(self.events) | {"design": None, "weight": np.zeros(0), "item": self.events.item.astype(np.int32)}
-        return {"past": past, "pair_weights": pair_weights, "gains": self._pair_terms(pair_weights)[1]}
+        return state | {"past": past, "pair_weights": pair_weights, "gains": self._pair_terms(pair_weights)[1]}
 
 
 def item_biases(model: Model, queries: Schema) -> np.ndarray:
