@@ -220,3 +220,12 @@ def test_order_that_a_stronger_column_hides_is_found_and_ids_get_none():
     read = fmkit.FrameEncoder().fit({"own": own, "rival": rival, "user": user}, y).columns_
     assert read["rival"].startswith("category and number:")
     assert read["user"].startswith("category:")
+
+
+def test_a_column_of_embeddings_is_refused_and_one_of_half_stars_is_a_set():
+    rng = np.random.default_rng(0)
+    for make in (dict, pl.DataFrame):
+        with pytest.raises(ValueError, match="'v' holds vectors of numbers"):
+            fmkit.FMRegressor().fit(make({"v": rng.normal(size=(50, 3)).tolist()}), np.arange(50))
+        stars = make({"v": (rng.integers(10, size=(50, 3)) / 2).tolist()})
+        assert fmkit.FMRegressor(max_iter=2).fit(stars, np.arange(50)).columns_ == {"v": "set: 10 values"}

@@ -17,6 +17,7 @@ from fmkit.kernels.rows import frozen
 LISTS = (list, tuple, set, frozenset, np.ndarray)
 NO_CODES = frozen(np.zeros(0, np.uint32))
 _whole_text = re.compile(r"(0|-?[1-9]\d{0,38})(\.0+)?", re.ASCII).fullmatch
+_ends_in_zone = re.compile(r"[T ]\d\d:[\d:.]+ ?(Z|[+-][\d:]+)$", re.ASCII).search
 _NUMBER_KINDS: Any = (Real, Decimal, np.bool_)
 
 
@@ -96,6 +97,7 @@ class Cells:
     values: np.ndarray
     codes: np.ndarray = field(default_factory=lambda: NO_CODES)  # uint32
     categorical: bool = False  # the frame's own type says so
+    from_zone: bool = False  # times of a type with a zone, which are now in UTC
 
     @property
     def n_rows(self) -> int:
@@ -104,6 +106,12 @@ class Cells:
     @property
     def has_text(self) -> bool:
         return self.values.dtype == object and any(isinstance(value, str) and value for value in self.values)
+
+    @property
+    def has_zone(self) -> bool:
+        """Whether times name an instant, and not just a reading of some clock."""
+        sample = self.values[:: 1 + len(self.values) // 100].tolist() if self.values.dtype == object else []
+        return self.from_zone or any(_ends_in_zone(str(value)) for value in sample)
 
     def per_row(self, per_value: np.ndarray) -> np.ndarray:
         return per_value[self.codes] if len(self.codes) else per_value

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fmkit.features.frames.cells import Cells, Lists, objects
-from fmkit.features.frames.kinds import WHOLE, infer_kind, split_kind
+from fmkit.features.frames.kinds import WHOLE, infer_kind, is_vector, split_kind
 from fmkit.features.frames.lookup import FIRST_ID
 from fmkit.features.frames.parts import Ids, Ordered, Part, Piece, Sets, part_from_state
 from fmkit.features.frames.sources import Source
@@ -32,6 +32,7 @@ class Column:
     kind: str
     separator: str | None
     parts: dict[str, Part]
+    zoned: bool = False  # whether its times had a zone
 
     @classmethod
     def fit(
@@ -55,12 +56,17 @@ class Column:
             return _hashed(name, label, cells, int(argument or _BUCKETS))
         if kind == "set":
             cells = cells.lists(argument)
-            return cls(
-                name, label, kind, argument, {"": Sets(Vocabulary.fit(cells.members, pool, cells.counts))}
-            ), cells
+            if not given and is_vector(cells):
+                raise ValueError(
+                    f"Column {label!r} holds vectors of numbers, and a list is read as a set of ids. Make a column of "
+                    "each number (on Spark, use array_to_vector), or leave it out."
+                )
+            sets = Sets(Vocabulary.fit(cells.members, pool, cells.counts))
+            return cls(name, label, kind, argument, {"": sets}), cells
         if isinstance(cells, Lists):
             raise ValueError(f"Column {label!r} holds lists, so it cannot be a {kind}. Read it as a set.")
         parts: dict[str, Part] = {}
+        zoned = cells.has_zone
         if kind in ("category", WHOLE):
             cells = cells.factorized()
             vocabulary = Vocabulary.fit(cells, pool)
@@ -74,7 +80,7 @@ class Column:
             parts = _calendar_parts(cells, growing)
         if kind == WHOLE:
             kind = " and ".join({"": "category", "order": "number"}[view] for view in parts)
-        return cls(name, label, kind if parts else "ignored, since no value repeats", None, parts), cells
+        return cls(name, label, kind if parts else "ignored, since no value repeats", None, parts, zoned), cells
 
     @property
     def size(self) -> int:

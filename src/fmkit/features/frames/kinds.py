@@ -55,6 +55,12 @@ def infer_kind(cells: Cells | Lists) -> str:
     return WHOLE if numbers and not any(issubclass(kind, str | bytes | bool) for kind in kinds) else "category"
 
 
+def is_vector(lists: Lists) -> bool:
+    """Lists of fractions that seldom repeat, like embeddings. As ids they would teach nothing."""
+    members = lists.members
+    return len(members.values) > max(10, members.n_rows / 2) and infer_kind(members) == "number"
+
+
 def _kind_of_numbers(values: np.ndarray) -> str:
     for part in (values[:_SAMPLE], values):
         if not (np.isnan(part) | ((part == np.rint(part)) & (np.abs(part) < 2**53))).all():

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from copy import copy
+from dataclasses import replace
 from functools import cache
 from importlib.util import find_spec
 from typing import Any
@@ -160,6 +161,7 @@ def _from_series(name: str, series: Any) -> Cells | Lists:
     if kind in (nw.Datetime, nw.Duration) or (kind == nw.Date and library != "pandas"):
         if getattr(kind, "time_zone", None):
             series = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
+            return replace(_from_numpy(name, series.to_numpy()), from_zone=True)
         return _from_numpy(name, series.to_numpy())
     if kind in (nw.List, nw.Array):
         return _from_lists(name, series, library)
