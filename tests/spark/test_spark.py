@@ -42,8 +42,8 @@ def test_raw_columns_sorted_by_label_train_as_well_as_on_one_machine(spark, monk
     monkeypatch.setattr(survey, "_SAMPLE_ROWS", 3000)
     train, test = clicks(12_000), clicks(4000, 1)
     train = pa.concat_tables([train, train.slice(0, 1).set_column(1, "ad", pa.array(["rare"]))])
-    frame = spark.createDataFrame(train).selectExpr("*", "price > 1e5 as dear").repartition(4, "label", "dear")
-    frame = frame.drop("dear").cache()
+    frame = spark.createDataFrame(train).selectExpr("*", "floor(2 * price) band").repartition(4, "label", "band")
+    frame = frame.drop("band").cache()
     model = SparkFMClassifier(rank=4, max_iter=25, random_state=0).fit(frame)
     single = fmkit.FMClassifier(rank=4, solver="adagrad", random_state=0).fit(train, "label")
     losses = [log_loss(test["label"].to_numpy(), each.predict_proba(test)) for each in (model.local(), single)]
@@ -57,13 +57,11 @@ def test_raw_columns_sorted_by_label_train_as_well_as_on_one_machine(spark, monk
 
 
 def test_a_recipe_that_only_suits_the_sample_loses_on_all_rows(spark, monkeypatch):
+    """The third recipe's penalty does not fade with the rows, and costs about 3% on these."""
     monkeypatch.setattr(survey, "_SAMPLE_ROWS", 3000)
     monkeypatch.setattr(training, "survey", lambda *given: replace(survey.survey(*given), recipe=2))
-    train, test = clicks(12_000), clicks(4000, 1)
-    model = SparkFMClassifier(rank=4, random_state=0).fit(spark.createDataFrame(train).repartition(2, "price"))
-    single = fmkit.FMClassifier(rank=4, solver="adagrad", random_state=0).fit(train, "label")
-    losses = [log_loss(test["label"].to_numpy(), each.predict_proba(test)) for each in (model.local(), single)]
-    assert losses[0] < 1.02 * losses[1]
+    frame = spark.createDataFrame(clicks(12_000)).repartition(2, "price")
+    assert SparkFMClassifier(rank=4, random_state=0).fit(frame).local()._fit.recipe == 0
 
 
 def test_vectors_and_weights_in_a_saved_pipeline(spark, tmp_path):
@@ -87,6 +85,7 @@ def test_vectors_and_weights_in_a_saved_pipeline(spark, tmp_path):
 
 
 def test_tasks_that_fail_once_change_nothing(spark, monkeypatch, tmp_path):
+    monkeypatch.setattr(survey, "_SAMPLE_ROWS", 1000)
     frame = spark.createDataFrame(clicks(3000).rename_columns({"user.id": "user"})).repartition(4).cache()
     estimator = SparkFMClassifier(rank=4, max_iter=3, random_state=0)
     expected = estimator.fit(frame).local()
@@ -133,9 +132,48 @@ def test_any_model_scores_a_dataframe(spark):
 
 def test_bad_input_is_named(spark):
     frame = spark.createDataFrame([(1, 1.0), (2, None)], "user long, label double")
-    with pytest.raises(ValueError, match="'label' is null in 1 rows"):
+    with pytest.raises(ValueError, match="1 rows have a label 'label' that is null"):
         SparkFMRegressor().fit(frame)
     with pytest.raises(ValueError, match="no column 'item'"):
         SparkFMRegressor(featuresCols=["item"]).fit(frame)
     with pytest.raises(TypeError, match="max_iter"):
         SparkFMRegressor(maxIter=3)
+    odd = spark.sql("select map(1, 2) m, 1.0d label, double('nan') nan, -1 w, 'mine' Prediction, 1 user")
+    for settings, message in [
+        ({"featuresCols": ["m"]}, "'m' is a map"),
+        ({"featuresCols": ["user"], "labelCol": "nan"}, "label 'nan' that is null, NaN"),
+        ({"featuresCols": ["user"], "weightCol": "w"}, "weight 'w'"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            SparkFMRegressor(**settings).fit(odd)
+    with pytest.raises(ValueError, match="column 'Prediction' already"):
+        SparkFMModel(fmkit.FMRegressor(max_iter=2).fit({"user": [1, 2]}, [0, 1])).transform(odd)
+    with pytest.raises(TypeError, match="takes a fitted model"):
+        SparkFMModel("model.fm")
+
+
+def test_times_mean_the_same_on_both_sides_in_any_session_zone(spark):
+    clock = pd.Series(pd.date_range("2024-01-01", periods=600, freq="h"))
+    rows = pd.DataFrame({"when": clock, "label": clock.dt.hour.between(9, 16) * 1.0})
+    zoned = rows.assign(when=clock.dt.tz_localize("America/New_York"))
+    spark.conf.set("spark.sql.session.timeZone", "America/New_York")
+    try:
+        frame = spark.createDataFrame(rows)
+        for table in (rows, zoned):
+            local = fmkit.FMRegressor(max_iter=20, random_state=0).fit(table, "label")
+            scored = SparkFMModel(local).transform(frame).select("prediction").collect()
+            np.testing.assert_array_equal(np.ravel(scored), local.predict(table))
+        model = SparkFMRegressor(max_iter=4, random_state=0).fit(frame)
+    finally:
+        spark.conf.unset("spark.sql.session.timeZone")
+    assert rmse(model.local().predict(rows), rows.label) < 0.2
+
+
+def test_decimal_labels_numpy_settings_and_odd_output_names(spark, tmp_path):
+    frame = spark.sql("select id % 4 user, cast(id % 2 as decimal(3, 0)) y from range(80)")
+    estimator = SparkFMClassifier(rank=np.int64(2), max_iter=3, probabilityCol="", random_state=0).setLabelCol("y")
+    estimator.save(str(tmp_path / "plan"))
+    estimator.fit(frame).setPredictionCol("a.b").save(str(tmp_path / "model"))
+    scored = SparkFMModel.load(str(tmp_path / "model")).transform(frame)
+    assert scored.columns == ["user", "y", "a.b", "rawPrediction"]
+    assert [row["a.b"] for row in scored.collect()] == [0.0, 1.0] * 40

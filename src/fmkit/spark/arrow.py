@@ -12,18 +12,29 @@ from pyspark import TaskContext
 from pyspark.ml.linalg import VectorUDT
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
-
-from fmkit.features.frames.cells import objects
+from pyspark.sql.types import MapType, StructType, TimestampType
 
 T = TypeVar("T")
 _MANY_OBJECTS = 20_000
 
 
 def named(frame: DataFrame, name: str) -> Column:
-    """The column of exactly that name, dots and all. A vector becomes the struct that stores it."""
+    """The column of exactly that name, dots and all."""
     if name not in frame.columns:
         raise ValueError(f"The DataFrame has no column {name!r}, only {frame.columns[:40]}. Add or rename it.")
-    column = frame[f"`{name.replace('`', '``')}`"]
+    return frame[f"`{name.replace('`', '``')}`"]
+
+
+def readable(frame: DataFrame, name: str, zoned: bool = False) -> Column:
+    """That column for Arrow. A vector becomes the struct that stores it.
+
+    Unless a model had `zoned` times, a timestamp becomes the session's clock time, as it does to and from pandas.
+    """
+    column, kind = named(frame, name), frame.schema[name].dataType
+    if isinstance(kind, MapType | StructType):
+        raise ValueError(f"Column {name!r} is a {kind.typeName()}. Make a column of each of its parts, or drop it.")
+    if isinstance(kind, TimestampType) and not zoned:
+        column = column.cast("timestamp_ntz")
     return (F.unwrap_udt(column) if is_vector(frame, name) else column).alias(name)
 
 
@@ -51,11 +62,6 @@ def features_of(table: Any, names: list[str]) -> Any:
         listed, columns = columns, np.arange(starts[-1]) - np.repeat(starts[:-1], lengths)
         columns[np.repeat(~dense, lengths)] = listed
     return sp.csr_array((values.flatten().to_numpy(), columns, starts), shape=(len(vectors), int(widths[0])))
-
-
-def labels_of(table: Any, name: str) -> np.ndarray:
-    column = table.column(name)
-    return objects(column.to_pylist()) if pa.types.is_decimal(column.type) else column.to_numpy()
 
 
 def settled(value: T) -> T:

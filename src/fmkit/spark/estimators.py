@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 from pyspark.ml import Estimator
 from pyspark.ml.param import Param, Params
 from pyspark.ml.param.shared import HasLabelCol, HasWeightCol
@@ -10,7 +11,7 @@ from pyspark.sql import DataFrame
 
 from fmkit.estimators.classifier import FMClassifier
 from fmkit.estimators.regressor import FMRegressor
-from fmkit.spark.arrow import is_vector, named
+from fmkit.spark.arrow import is_vector
 from fmkit.spark.model import OutputColumns, SparkFMModel
 from fmkit.spark.survey import Roles
 from fmkit.spark.training import fit_on_spark
@@ -38,6 +39,15 @@ class _SparkFM(Estimator, OutputColumns, HasLabelCol, HasWeightCol, DefaultParam
             )
         return self._set(**params)
 
+    def setFeaturesCols(self, value: list[str]) -> Any:
+        return self._set(featuresCols=value)
+
+    def setLabelCol(self, value: str) -> Any:
+        return self._set(labelCol=value)
+
+    def setWeightCol(self, value: str) -> Any:
+        return self._set(weightCol=value)
+
     def _roles(self, frame: DataFrame) -> Roles:
         label, names = self.getLabelCol(), self.getOrDefault("featuresCols")
         weight = self.getWeightCol() if self.isDefined("weightCol") else None
@@ -56,14 +66,18 @@ class _SparkFM(Estimator, OutputColumns, HasLabelCol, HasWeightCol, DefaultParam
 
     def _fit(self, dataset: DataFrame) -> SparkFMModel:
         roles = self._roles(dataset)
-        used = dict.fromkeys(filter(None, [*roles.features, roles.label, roles.weight]))
         estimator = self._local(solver="adagrad", n_jobs=1, **{name: self.getOrDefault(name) for name in _SHARED})
-        fit_on_spark(dataset.select(*(named(dataset, name) for name in used)), roles, estimator)
+        fit_on_spark(roles.select(dataset), roles, estimator)
         return self._copyValues(SparkFMModel(estimator.set_params(n_jobs=None), featuresCol=roles.features[0]))
 
 
+def _plain(value: Any) -> Any:
+    """Spark saves parameters as JSON, which has no NumPy values."""
+    return value.tolist() if isinstance(value, np.generic | np.ndarray) else value
+
+
 for _name in _SHARED:
-    setattr(_SparkFM, _name, Param(Params._dummy(), _name, "as for fmkit's own estimators"))
+    setattr(_SparkFM, _name, Param(Params._dummy(), _name, "as for fmkit's own estimators", _plain))
 
 
 class SparkFMRegressor(_SparkFM):

@@ -13,18 +13,28 @@ from pyspark.ml import Model
 from pyspark.ml.functions import array_to_vector
 from pyspark.ml.param.shared import HasFeaturesCol, HasPredictionCol, HasProbabilityCol, HasRawPredictionCol
 from pyspark.ml.util import DefaultParamsReader, DefaultParamsWriter, MLReadable, MLReader, MLWritable, MLWriter
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.types import DoubleType, LongType, StringType, StructField, StructType
 
 import fmkit
-from fmkit.spark.arrow import features_of, map_batches, named
+from fmkit.estimators.saving import Fitted
+from fmkit.spark.arrow import features_of, map_batches, readable
 
 _CHUNK_BYTES = 1 << 24
 
 
 class OutputColumns(HasPredictionCol, HasProbabilityCol, HasRawPredictionCol):
-    pass
+    """An empty name leaves that column out."""
+
+    def setPredictionCol(self, value: str) -> Any:
+        return self._set(predictionCol=value)
+
+    def setProbabilityCol(self, value: str) -> Any:
+        return self._set(probabilityCol=value)
+
+    def setRawPredictionCol(self, value: str) -> Any:
+        return self._set(rawPredictionCol=value)
 
 
 class SparkFMModel(Model, OutputColumns, HasFeaturesCol, MLReadable, MLWritable):
@@ -33,8 +43,10 @@ class SparkFMModel(Model, OutputColumns, HasFeaturesCol, MLReadable, MLWritable)
     A model of a frame finds its columns by name, and a model of an array reads the vector column `featuresCol`.
     """
 
-    def __init__(self, model: Any = None, **columns: str) -> None:
+    def __init__(self, model: Any, **columns: str) -> None:
         super().__init__()
+        if not (isinstance(model, Fitted) and model._model):
+            raise TypeError(f"SparkFMModel takes a fitted model, not {model!r}. For a file, pass fmkit.load(path).")
         self._local = model
         self._set(**columns)
 
@@ -53,16 +65,19 @@ class SparkFMModel(Model, OutputColumns, HasFeaturesCol, MLReadable, MLWritable)
             return [column.name for column in model._schema.columns if column.parts]
         return [self.getFeaturesCol()]
 
+    def _readable(self, frame: DataFrame, names: list[str]) -> list[Column]:
+        schema = getattr(getattr(self._local, "_engine", None), "schema", None) or self._local._encoder
+        zoned = {column.name for column in getattr(schema, "columns", ()) if column.zoned}
+        return [readable(frame, name, name in zoned) for name in names]
+
     def _broadcast(self, frame: DataFrame) -> Any:
         return frame.sparkSession.sparkContext.broadcast(copy(self._local).set_params(n_jobs=1))
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
         names, sent, classes = self._inputs(dataset), self._broadcast(dataset), getattr(self._local, "classes_", None)
-        added = [
-            self.getPredictionCol(),
-            *([self.getProbabilityCol(), self.getRawPredictionCol()] * (classes is not None)),
-        ]
-        for name in set(added) & set(dataset.columns):
+        added = [self.getPredictionCol(), self.getRawPredictionCol(), self.getProbabilityCol()]
+        added = added[: 1 + (classes is not None) + hasattr(self._local, "predict_proba")]
+        for name in (name for name in dataset.columns if name.lower() in map(str.lower, added)):
             raise ValueError(f"The DataFrame has a column {name!r} already. Rename it, or name other output columns.")
 
         def score(rows: pa.Array) -> pa.Array:
@@ -75,23 +90,23 @@ class SparkFMModel(Model, OutputColumns, HasFeaturesCol, MLReadable, MLWritable)
                 np.arange(0, values.size + 1, values.shape[1], dtype=np.int32), values.ravel()
             )
 
-        scores = F.arrow_udf(score, "array<double>")(F.struct(*(named(dataset, name) for name in names)))
-        scored, values = dataset.withColumn(added[0], scores), F.col(added[0])
-        if classes is None:
-            return scored.withColumn(added[0], values[0])
-        exact = classes.dtype.kind in "OU" or np.abs(classes.astype(float)).max() >= 2**53
-        labels = F.array(*map(F.lit, (classes if exact else classes.astype(float)).tolist()))
-        columns = {added[2]: array_to_vector(F.slice(values, 2, len(classes)))}
-        if hasattr(self._local, "predict_proba"):
-            columns[added[1]] = array_to_vector(F.slice(values, 2 + len(classes), len(classes)))
-        return scored.withColumns(columns | {added[0]: labels[values[0].cast("int")]})
+        scores = F.arrow_udf(score, "array<double>")(F.struct(*self._readable(dataset, names)))
+        values = F.col(self.uid)
+        columns = [values[0]]
+        if classes is not None:
+            exact = classes.dtype.kind in "OU" or np.abs(classes.astype(float)).max() >= 2**53
+            labels = F.array(*map(F.lit, (classes if exact else classes.astype(float)).tolist()))
+            vectors = (array_to_vector(F.slice(values, first, len(classes))) for first in (2, 2 + len(classes)))
+            columns = [labels[values[0].cast("int")], *vectors]
+        wanted = {name: column for name, column in zip(added, columns, strict=False) if name}
+        return dataset.withColumn(self.uid, scores).withColumns(wanted).drop(self.uid)
 
     def recommend(self, queries: DataFrame, k: int = 10, exclude_seen: bool | None = None) -> DataFrame:
         """For a recommender: each query's user and context, with the ranked column, `score` and `rank`."""
         if not hasattr(self._local, "recommend"):
             raise ValueError("Only a recommender gives lists. Use transform for this model.")
         names, sent, item = self._inputs(queries, False), self._broadcast(queries), self._local._engine.catalogue.name
-        asked, as_text = queries.select(*(named(queries, name) for name in names)), self._local.items_.dtype == object
+        asked, as_text = queries.select(*self._readable(queries, names)), self._local.items_.dtype == object
         added = [item, *(name + "_" * (name in (*names, item)) for name in ("score", "rank"))]
         types = StringType() if as_text else LongType(), DoubleType(), LongType()
 

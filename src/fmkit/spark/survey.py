@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
+from pyspark.sql.types import DecimalType, FractionalType
 from sklearn.base import is_classifier
 
 from fmkit.features.frames.cells import Cells, objects
@@ -17,7 +18,7 @@ from fmkit.features.scaling import Scaling
 from fmkit.solvers.fitting import PATIENCE, fit
 from fmkit.solvers.problem import Settings
 from fmkit.solvers.start import constant_scores
-from fmkit.spark.arrow import features_of, labels_of, map_partitions, named
+from fmkit.spark.arrow import features_of, map_partitions, named, readable
 
 _SAMPLE_ROWS, _MOST_CLASSES = 100_000, 10_000
 
@@ -30,11 +31,16 @@ class Roles(NamedTuple):
     weight: str | None
 
     def split(self, table: Any) -> tuple[Any, np.ndarray, np.ndarray | None]:
-        return (
-            features_of(table, self.features),
-            labels_of(table, self.label),
-            self.weight and labels_of(table, self.weight),
-        )  # type: ignore[return-value]
+        weights = table.column(self.weight).to_numpy() if self.weight else None
+        return features_of(table, self.features), table.column(self.label).to_numpy(), weights
+
+    def select(self, frame: DataFrame) -> DataFrame:
+        """The columns in use. Decimal labels and weights become plain numbers."""
+        columns = {name: readable(frame, name) for name in filter(None, [*self.features, self.label, self.weight])}
+        for name in filter(None, [self.label, self.weight]):
+            if isinstance(kind := frame.schema[name].dataType, DecimalType):
+                columns[name] = columns[name].cast("double" if kind.scale else "long").alias(name)
+        return frame.select(*columns.values())
 
 
 @dataclass(frozen=True)
@@ -56,7 +62,7 @@ class Survey:
 
 
 def survey(frame: DataFrame, roles: Roles, estimator: Any) -> Survey:
-    rows, classes = _count(frame, roles.label, is_classifier(estimator))
+    rows, classes = _count(frame, roles, is_classifier(estimator))
 
     def on_sample(table: Any, _: int) -> Iterator[Survey]:
         encoder, sample, settings, known, unit = estimator._open(*roles.split(table), None, classes)
@@ -71,21 +77,32 @@ def survey(frame: DataFrame, roles: Roles, estimator: Any) -> Survey:
     # A task that runs again may get its rows in another order, so they are sorted by their content.
     content, sample = F.xxhash64(*(named(frame, name) for name in frame.columns)), frame
     if rows > _SAMPLE_ROWS:
-        sample = frame.sortWithinPartitions(content).sample(_SAMPLE_ROWS / rows, seed=0)
+        # By keyword: after a fraction given by position, PySpark ignores the seed.
+        sample = frame.sortWithinPartitions(content).sample(fraction=_SAMPLE_ROWS / rows, seed=1)
     (found,) = map_partitions(sample.repartition(1).sortWithinPartitions(content), on_sample).collect()
     complete = _with_all_ids if isinstance(found.encoder, Schema) else _with_all_scales
     encoder = complete(frame, roles, found)
     return replace(found, encoder=encoder, settings=replace(found.settings, structure=estimator._structure(encoder)))
 
 
-def _count(frame: DataFrame, label: str, classifying: bool) -> tuple[int, np.ndarray | None]:
+def _count(frame: DataFrame, roles: Roles, classifying: bool) -> tuple[int, np.ndarray | None]:
     """The number of rows, and the classes."""
-    labels = frame.select(named(frame, label).alias("label"))
-    groups = labels.groupBy("label" if classifying else F.when(F.col("label").isNotNull(), 0)).count()
+    label, usable = roles.label, F.lit(True)
+    for name in filter(None, [label, roles.weight]):
+        column = named(frame, name)
+        fractional = isinstance(frame.schema[name].dataType, FractionalType)
+        usable &= F.abs(column) < np.inf if fractional else column.isNotNull()
+    if roles.weight:
+        usable &= named(frame, roles.weight).cast("double") >= 0
+    groups = frame.groupBy(F.when(usable, named(frame, label) if classifying else 0)).count()
     counts = dict(groups.limit(_MOST_CLASSES + 1).collect())
-    if None in counts or not counts:
-        fault = f"{label!r} is null in {counts[None]:,} rows. Drop or fill them" if counts else "There are no rows"
-        raise ValueError(f"Each row needs its label. {fault}.")
+    if not counts:
+        raise ValueError("The DataFrame has no rows. Check the filters that made it.")
+    if None in counts:
+        weight = f", or a weight {roles.weight!r} that is so or negative" * bool(roles.weight)
+        raise ValueError(
+            f"{counts[None]:,} rows have a label {label!r} that is null, NaN or infinite{weight}. Drop or fill them."
+        )
     if len(counts) > _MOST_CLASSES:
         raise ValueError(f"{label!r} has over {_MOST_CLASSES:,} classes. For a quantity, use SparkFMRegressor.")
     return sum(counts.values()), np.unique(list(counts)) if classifying else None

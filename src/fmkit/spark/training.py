@@ -46,6 +46,7 @@ def fit_on_spark(frame: DataFrame, roles: Roles, estimator: Any) -> None:
     shares = _deal(frame, roles, sent, workers, stops * -(-_HELD_OUT // workers)).persist(StorageLevel.MEMORY_AND_DISK)
     try:
         twin = stops and _AFFORDABLE * found.rows < _HELD_OUT
+        patience = stops * PATIENCE * (1 + twin)  # a round on few rows moves little, so plateaus last longer
         censuses = _censuses(shares, found.encoder.n_features, [False, None] if twin else [False])
         with ProgressBar(estimator.verbose) as progress:
 
@@ -53,7 +54,7 @@ def fit_on_spark(frame: DataFrame, roles: Roles, estimator: Any) -> None:
                 settings = replace(found.settings, recipe=RECIPES["adagrad"][recipe])
                 solver = Averaging(partial(_exchange, shares), settings, censuses, found.bias, workers)
                 progress.begin("round", passes)
-                run = train(solver, passes, progress, solver.validate if stops else None, stops and PATIENCE, stops)
+                run = train(solver, passes, progress, solver.validate if stops else None, patience, stops)
                 return Attempt(recipe, run, solver)
 
             chosen = min(map(attempt, found.contenders if stops else [found.recipe]), key=attrgetter("run.best_loss"))
