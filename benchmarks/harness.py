@@ -37,9 +37,12 @@ def per_call(work: Callable[[], Any], calls: int = 2000) -> Run:
 
 
 def per_pass(fit: Callable[[int], Any], passes: int, judge: Callable[[Any], float] | None = None) -> Run:
-    """The time that each pass after the first adds to a fit."""
-    first, whole = timed(lambda: fit(1)), timed(lambda: fit(passes), judge)
-    return Run((whole.seconds - first.seconds) / (passes - 1), whole.result)
+    """The time that each pass after the first adds to a fit.
+
+    A fit that follows the peer's pays for fresh pages of memory, so the shorter of two single passes is subtracted.
+    """
+    before, whole, after = timed(lambda: fit(1)), timed(lambda: fit(passes), judge), timed(lambda: fit(1))
+    return Run((whole.seconds - min(before.seconds, after.seconds)) / (passes - 1), whole.result)
 
 
 @dataclass
