@@ -1,23 +1,37 @@
 """AdaGrad, the libsvm reader and prediction."""
 
 import subprocess
+import time
 import tracemalloc
 from functools import partial
+from statistics import mean
 from typing import Any
+from unittest import mock
 
 from sklearn.linear_model import LogisticRegression
 
 import fmkit
 from benchmarks import xlearn_runner as xlearn
 from benchmarks.datasets import Data, Split, click_log, holding_out
-from benchmarks.harness import FMKIT, Bench, Run, case, per_call, per_pass, timed
+from benchmarks.harness import FMKIT, Bench, Run, case, per_call, timed
+from fmkit.solvers.stochastic import Descent
 
 EPOCHS = 4
 
 
 def our_epoch(split: Split, **settings: Any) -> Run:
+    """The mean of the epochs' own times, as xLearn reports its own. Set-up varies too much to be subtracted."""
     settings |= {"solver": "adagrad", "lock_free": True, "early_stopping": False}
-    return per_pass(lambda epochs: split.fit(max_iter=epochs, **settings), EPOCHS, split.judge)
+    seconds, run_pass = [], Descent.run_pass
+
+    def timed_pass(*arguments: Any) -> Any:
+        started, record = time.perf_counter(), run_pass(*arguments)
+        seconds.append(time.perf_counter() - started)
+        return record
+
+    with mock.patch.object(Descent, "run_pass", timed_pass):
+        result = timed(partial(split.fit, max_iter=EPOCHS, **settings), split.judge).result
+    return Run(mean(seconds), result)
 
 
 def _compare_epochs(bench: Bench, data: Data, name: str, split: Split, *shapes: tuple[int, int]) -> None:
