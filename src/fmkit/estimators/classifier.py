@@ -132,7 +132,8 @@ class FMClassifier(ClassifierMixin, IncrementalFM):
         return np.column_stack([-scores, scores]) if scores.ndim == 1 else scores
 
     def predict(self, X: Any) -> np.ndarray:
-        return self.classes_[self._class_scores(X).argmax(axis=1)]
+        scores = self.decision_function(X)
+        return self.classes_[(scores > 0).astype(np.intp) if scores.ndim == 1 else scores.argmax(axis=1)]
 
     @available_if(_has_probabilities)
     def predict_proba(self, X: Any) -> np.ndarray:

@@ -85,9 +85,8 @@ def fit_engine(
                 passes, history = best.run.best_pass, best.run.history
         elif task.plan.pair_keys:
             pair_weights = whole.guess_pair_weights()
-        passes = (
-            passes or settings.passes or (_LAST_SWEEPS if start else _SWEEPS if chosen.solver == "als" else _EPOCHS)
-        )
+        sweeps = _LAST_SWEEPS if start else _SWEEPS
+        passes = passes or settings.passes or (sweeps if chosen.solver == "als" else _EPOCHS)
         progress.begin(chosen.response.loss, passes)
         solver = _solver(whole, chosen, start)
         run = train(solver, passes, progress)

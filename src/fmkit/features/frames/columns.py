@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fmkit.features.frames.cells import Cells, Lists, objects
-from fmkit.features.frames.kinds import WHOLE, infer_kind, is_vector, split_kind
+from fmkit.features.frames.kinds import WHOLE, holds_embeddings, infer_kind, split_kind
 from fmkit.features.frames.lookup import FIRST_ID
 from fmkit.features.frames.parts import Ids, Ordered, Part, Piece, Sets, part_from_state
 from fmkit.features.frames.sources import Source
@@ -56,7 +56,7 @@ class Column:
             return _hashed(name, label, cells, int(argument or _BUCKETS))
         if kind == "set":
             cells = cells.lists(argument)
-            if not given and is_vector(cells):
+            if not given and holds_embeddings(cells):
                 raise ValueError(
                     f"Column {label!r} holds vectors of numbers, and a list is read as a set of ids. Make a column of "
                     "each number (on Spark, use array_to_vector), or leave it out."

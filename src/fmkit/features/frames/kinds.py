@@ -55,7 +55,7 @@ def infer_kind(cells: Cells | Lists) -> str:
     return WHOLE if numbers and not any(issubclass(kind, str | bytes | bool) for kind in kinds) else "category"
 
 
-def is_vector(lists: Lists) -> bool:
+def holds_embeddings(lists: Lists) -> bool:
     """Lists of fractions that seldom repeat, like embeddings. As ids they would teach nothing."""
     members = lists.members
     return len(members.values) > max(10, members.n_rows / 2) and infer_kind(members) == "number"
